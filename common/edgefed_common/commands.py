@@ -1,0 +1,50 @@
+"""How both commands start: subcommands load when used, and failures end in one message."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from edgefed_common.errors import EdgefedError
+
+
+class LazyGroup(click.Group):
+    """A group whose subcommands are given as `name: ("module:attribute", "one line of help")`."""
+
+    def __init__(self, *args: Any, lazy: Mapping[str, tuple[str, str]], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._lazy = lazy
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._lazy)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._lazy:
+            return None
+        module, attribute = self._lazy[cmd_name][0].split(":")
+        command: click.Command = getattr(importlib.import_module(module), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in self._lazy.items()])
+
+
+def run_command(command: click.Command) -> None:
+    """Run a command line, with logs on stderr and no traceback for an expected failure."""
+    handler = logging.StreamHandler()
+    for package in ("edgefed", "edgefed_agent", "edgefed_common", "edgefed_server"):
+        logging.getLogger(package).addHandler(handler)
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        command.main()
+    except EdgefedError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        click.echo(f"error: {cause}", err=True)
+        sys.exit(1)

@@ -1,0 +1,67 @@
+"""What trains a model on a device. The LiteRT engine and the Keras engine both fit this."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefed_common.layout import Floats, Mask
+
+Labels = NDArray[np.int32]
+Positions = NDArray[np.int64]
+
+_CHUNK_ROWS = 2048
+
+
+class Rows(Protocol):
+    """Labelled rows as a model takes them. They may be larger than memory: read them in parts."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, positions: Positions) -> tuple[Floats, Labels]:
+        """The scaled features, and the indices into the schema's classes, of these rows."""
+        ...
+
+
+def chunks(rows: Rows, size: int = _CHUNK_ROWS) -> Iterator[tuple[Floats, Labels]]:
+    for start in range(0, len(rows), size):
+        yield rows.take(np.arange(start, min(start + size, len(rows))))
+
+
+class Instructions(msgspec.Struct, frozen=True):
+    """How to train in one round. The optimiser and the batch size belong to the plan."""
+
+    epochs: int
+    learning_rate: float
+    seed: int
+    """Fixes the order of the rows and the dropout masks."""
+    weight_decay: float = 0.0
+    proximal_mu: float = 0.0
+    class_weights: tuple[float, ...] | None = None
+
+
+class CancelledError(Exception):
+    """Nobody waits for this work any more."""
+
+
+class Engine(Protocol):
+    def train(
+        self,
+        weights: Floats,
+        rows: Rows,
+        instructions: Instructions,
+        mask: Mask | None = None,
+        cancelled: Callable[[], bool] = bool,
+    ) -> tuple[Floats, float]:
+        """Return the trained weights and the mean training loss of the last epoch.
+
+        The optimiser starts afresh, so the result depends on the arguments alone. Weights where
+        `mask` is False stay zero. Raises `CancelledError` soon after `cancelled()` turns true.
+        """
+        ...
+
+    def log_probabilities(self, weights: Floats, x: Floats) -> Floats:
+        """The log of each class's probability, for any number of scaled rows."""
+        ...

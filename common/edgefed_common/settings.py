@@ -1,0 +1,153 @@
+"""A training session's settings: one type for flags, TOML and Python."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from edgefed_common.errors import InputError, suggestion
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+CountOrOff = Annotated[int, Meta(ge=0, le=1_000_000)]
+Positive = Annotated[float, Meta(gt=0, le=1e30)]
+NotNegative = Annotated[float, Meta(ge=0, le=1e30)]
+BelowOne = Annotated[float, Meta(ge=0, lt=1)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+
+Optimizer = Literal["sgd", "momentum", "adam"]
+Strategy = Literal[
+    "fedavg",
+    "fedavgm",
+    "fedprox",
+    "fedadam",
+    "fedyogi",
+    "fedadagrad",
+    "qfedavg",
+    "median",
+    "trimmed-mean",
+]
+
+_LEARNING_RATES: dict[Optimizer, float] = {"sgd": 0.2, "momentum": 0.02, "adam": 0.005}
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """docs/settings.md explains each one. None stands for a default that depends on others."""
+
+    model: str = "bean-cnn"
+    rounds: Count = 50
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+
+    # Local training
+    epochs: Count = 1
+    batch_size: Annotated[int, Meta(ge=1, le=4096)] = 32
+    optimizer: Optimizer = "sgd"
+    learning_rate: Positive | None = None
+    schedule: Literal["cosine", "constant"] = "cosine"
+    weight_decay: NotNegative = 0.0
+    class_weights: Literal["none", "balanced"] = "none"
+
+    # Who takes part
+    fraction: Share = 1.0
+    dropout: BelowOne = 0.0
+    min_clients: Count = 1
+    quorum: Count | None = None
+    round_timeout_s: Positive = 600.0
+    wait_timeout_s: Positive = 300.0
+    devices: tuple[str, ...] = ()
+    dataset: str | None = None
+
+    # Aggregation
+    strategy: Strategy = "fedavg"
+    weighting: Literal["examples", "uniform"] = "examples"
+    max_weight_ratio: Annotated[float, Meta(ge=1)] = 10.0
+    server_learning_rate: Positive | None = None
+    server_momentum: BelowOne | None = None
+    server_beta2: BelowOne = 0.99
+    server_tau: Positive = 1e-3
+    proximal_mu: NotNegative = 0.01
+    q: NotNegative = 0.2
+    trim: Annotated[float, Meta(ge=0, lt=0.5)] = 0.2
+
+    # The result
+    early_stop_window: CountOrOff = 5
+    select: Literal["best", "last"] = "best"
+    test_data: str | None = None
+
+    # Compression
+    prune: BelowOne = 0.0
+    prune_schedule: Literal["gradual", "constant"] = "gradual"
+    prune_end: Share = 0.5
+    clusters: Annotated[int, Meta(ge=0, le=255)] = 0
+    cluster_start: BelowOne | None = None
+    update_encoding: Literal["float32", "float16", "int8"] | None = None
+
+    # Privacy
+    dp_noise: Positive | None = None
+    dp_epsilon: Positive | None = None
+    dp_delta: Annotated[float, Meta(gt=0, lt=1)] = 1e-5
+    dp_clip: Positive | None = None
+    dp_max_clip: Positive | None = None
+    dp_quantile: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+    dp_sampling: Literal["none", "poisson", "fixed"] = "none"
+    public_data: str | None = None
+    allow_unprotected_statistics: bool = False
+
+    @property
+    def private(self) -> bool:
+        return self.dp_noise is not None or self.dp_epsilon is not None
+
+    @property
+    def first_learning_rate(self) -> float:
+        return self.learning_rate or _LEARNING_RATES[self.optimizer]
+
+    def learning_rate_in(self, round_number: int) -> float:
+        """The clients' rate in a round, counted from 1."""
+        if self.schedule == "constant":
+            return self.first_learning_rate
+        progress = (round_number - 1) / self.rounds
+        return self.first_learning_rate * (1 + math.cos(math.pi * progress)) / 2
+
+
+def parse_settings(values: Mapping[str, Any]) -> Settings:
+    """Check a user's values. Text is converted, and a dash in a key counts as an underscore."""
+    fields = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+    checked = {}
+    for given_key, value in values.items():
+        key = given_key.replace("-", "_")
+        if key not in fields:
+            raise InputError(f"no setting {given_key!r}{suggestion(key, fields)}")
+        if key == "devices" and isinstance(value, str):
+            value = [name.strip() for name in value.split(",")]
+        if isinstance(value, Path):
+            value = str(value)
+        try:
+            checked[key] = msgspec.convert(value, fields[key], strict=False)
+        except msgspec.ValidationError as error:
+            reason = _choices(fields[key]) or str(error).replace("`", "").lower()
+            raise InputError(f"{given_key} cannot be {value!r}: {reason}") from None
+    return Settings(**checked)
+
+
+def _choices(field_type: Any) -> str:
+    info = msgspec.inspect.type_info(field_type)
+    for option in getattr(info, "types", (info,)):
+        if isinstance(option, msgspec.inspect.LiteralType):
+            return "choose from " + ", ".join(sorted(map(str, option.values)))
+    return ""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path} is not UTF-8 text, which TOML must be; save it as UTF-8"
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,47 @@
+"""What the server needs from TensorFlow, without importing it."""
+
+from typing import Literal, Protocol
+
+import msgspec
+
+from edgefed_common.layout import Floats
+from edgefed_common.schema import Schema
+from edgefed_common.settings import Settings
+
+Precision = Literal["float32", "float16", "int8"]
+PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "int8")
+
+Ranges = dict[str, tuple[float, float]]
+"""The least and the greatest value seen in each tensor of an exported float32 file."""
+
+
+class Compiled(msgspec.Struct, frozen=True):
+    """All that a training session needs of its model. A checkpoint stores it."""
+
+    plan: bytes
+    keras: bytes
+    """The starting model as a `.keras` file, for the Keras engine and for export."""
+    weights: bytes
+    """The starting weights: little-endian float32, in the order of the plan's layout."""
+    sparsity: tuple[float, ...] = ()
+    """The share of each kernel that is zero after each round, from round 0. Empty: no pruning."""
+    export_template: bytes = b""
+    """The toolchain's own notes for `export`."""
+
+
+class Exported(msgspec.Struct, frozen=True):
+    """The files take one scaled row and give the classes' probabilities."""
+
+    keras: bytes
+    float32: bytes
+    float16: bytes
+
+
+class Toolchain(Protocol):
+    def compile(self, settings: Settings, schema: Schema) -> Compiled: ...
+
+    def export(self, compiled: Compiled, weights: Floats) -> Exported: ...
+
+    def quantize(self, float32: bytes, ranges: Ranges) -> bytes:
+        """The full-int8 form of an exported float32 file."""
+        ...

@@ -1,0 +1,1 @@
+"""Keras architectures, the plan compiler and export. Internal."""

@@ -1,0 +1,1 @@
+"""The server side: the round loop, the fleet link, the registry and the reports. Internal."""

@@ -1,0 +1,3 @@
+"""Federated learning for fleets of small devices."""
+
+__all__: list[str] = []

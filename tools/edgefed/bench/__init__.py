@@ -1,0 +1,1 @@
+"""Benchmarks. Speed and memory targets are ratios measured within one run."""

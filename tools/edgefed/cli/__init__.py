@@ -1,0 +1,26 @@
+"""The `edgefed` command. Each subcommand imports its work when it runs, so help is instant."""
+
+import click
+
+from edgefed_common.commands import LazyGroup, run_command
+
+_COMMANDS = {
+    "demo": ("edgefed.cli.simulate:demo", "Train the Dry Bean CNN on ten simulated clients."),
+    "simulate": ("edgefed.cli.simulate:simulate", "Train on simulated clients on this machine."),
+    "predict": ("edgefed.cli.predict:predict", "Classify a file's rows with a run's model."),
+    "data": ("edgefed.cli.data:data", "Inspect a data file, or split it among clients."),
+    "esp32": ("edgefed.cli.esp32:esp32", "Provision and flash ESP32s."),
+    "bench": ("edgefed.cli.bench:bench", "Measure speed and memory."),
+}
+
+
+@click.group(
+    cls=LazyGroup, lazy=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="edgefed")
+def edgefed() -> None:
+    """Federated learning for fleets of small devices."""
+
+
+def main() -> None:
+    run_command(edgefed)
