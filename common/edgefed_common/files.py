@@ -12,7 +12,7 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        with open(os.open(partial, flags, 0o600 if private else 0o666), "wb") as file:
+        with os.fdopen(os.open(partial, flags, 0o600 if private else 0o666), "wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
