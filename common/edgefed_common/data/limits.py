@@ -1,0 +1,21 @@
+"""The most that the reader accepts. docs/data.md lists the same figures."""
+
+MAX_ROWS = 100_000_000
+MAX_COLUMNS = 10_000
+MAX_CLASSES = 1_000
+MAX_NAME_CHARACTERS = 200
+MAX_LINE_CHARACTERS = 1 << 20
+MAX_ROW_VALUES = 1 << 22
+MAX_VOCABULARY = 1 << 24
+"""Token numbers travel as float32, which is exact up to here."""
+
+MAX_EXPANSION = 200
+"""How many times its size a compressed file may expand to. Tables expand 3 to 30 times."""
+FREE_EXPANSION_BYTES = 64 << 20
+"""Any compressed file may expand to this."""
+
+CACHE_BYTES = 4 << 30
+
+
+def expansion_limit_bytes(compressed_bytes: int) -> int:
+    return max(FREE_EXPANSION_BYTES, MAX_EXPANSION * compressed_bytes)

@@ -1,0 +1,92 @@
+"""When two names of columns or classes are the same, and how a name stays text in a CSV."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from edgefed_common.errors import InputError, suggestion
+
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?", re.ASCII)
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_POSITIONAL = re.compile(r"column_\d+")
+
+
+def csv_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run. The reader takes it off."""
+    risky = _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text)
+    return f"'{text}" if risky else text
+
+
+def tidy(cell: str) -> str:
+    """A name without the marks that a file adds to it: padding, and `csv_cell`'s apostrophe."""
+    text = " ".join(unicodedata.normalize("NFC", cell).translate(_INVISIBLE).split())
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def class_name(text: str) -> str:
+    """Spreadsheets and pandas write the class 1 as 1.0 or 01 too."""
+    whole = _WHOLE.fullmatch(text)
+    return str(int(whole[1])) if whole else text
+
+
+def fold(name: str) -> str:
+    """Names with the same fold are the same name."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts 2 before 10."""
+    parts = re.split(r"([0-9]{1,18})", fold(name))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """The most frequent spelling of each fold."""
+    spellings: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        spellings.setdefault(fold(name), name)
+    return spellings
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    counts = Counter(map(fold, names))
+    return [name for name, count in counts.items() if count > 1]
+
+
+def positional_name(index: int) -> str:
+    return f"column_{index + 1}"
+
+
+def are_positional(names: Iterable[str]) -> bool:
+    return all(_POSITIONAL.fullmatch(name) for name in names)
+
+
+def listing(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def match_columns(features: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Where each wanted column is: by name, or by position among columns that have no names."""
+    if len(features) == len(wanted) and are_positional(features):
+        return list(range(len(wanted)))
+    places = {fold(name): index for index, name in enumerate(features)}
+    missing = [name for name in wanted if fold(name) not in places]
+    if missing and are_positional(features):
+        raise InputError(
+            f"has no header, and {plural(len(features), 'feature')} where the model takes "
+            f"{len(wanted)}; add a header that names them"
+        )
+    if missing:
+        taken = set(map(fold, wanted))
+        spare = [name for name in features if fold(name) not in taken]
+        noun = "column" if len(missing) == 1 else "columns"
+        raise InputError(f"lacks the {noun} {listing(missing)}{suggestion(missing[0], spare)}")
+    return [places[fold(name)] for name in wanted]

@@ -1,0 +1,105 @@
+"""All that the server learns of a device's rows before training."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from edgefed_common.data.limits import (
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_NAME_CHARACTERS,
+    MAX_ROW_VALUES,
+    MAX_ROWS,
+    MAX_VOCABULARY,
+)
+from edgefed_common.data.names import repeated
+from edgefed_common.data.table import Table
+
+MAX_WARNINGS = 20
+MAX_WARNING_CHARACTERS = 500
+
+
+class Survey(msgspec.Struct, frozen=True):
+    """Statistics of the training rows alone. Those from `present` on run along `features`."""
+
+    features: tuple[str, ...]
+    shape: tuple[int, ...]
+    training_rows: int
+    held_out_rows: int
+    class_counts: dict[str, int]
+    present: tuple[float, ...]
+    """The share of cells that are not missing."""
+    mean: tuple[float, ...]
+    variance: tuple[float, ...]
+    magnitude: tuple[float, ...]
+    """The geometric mean of the cells' sizes, zeros aside. A few wild cells hardly move it."""
+    vocabulary: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+def survey_of(training: Table, held_out_rows: int) -> Survey:
+    """Chunks are merged as in Chan, Golub and LeVeque (1979), which loses nothing to a big mean."""
+    width = len(training.features)
+    count, mean, squares, nonzero, logs = np.zeros((5, width))
+    cells = 0
+    for part in training.parts():
+        x = training.values(part).reshape(-1, width).astype(np.float64)
+        cells += len(x)
+        missing = np.isnan(x)
+        x[missing] = 0
+        part_count = len(x) - missing.sum(axis=0)
+        part_mean = x.sum(axis=0) / np.maximum(part_count, 1)
+        weight = part_count / np.maximum(count + part_count, 1)
+        squares += (np.where(missing, 0, x - part_mean) ** 2).sum(axis=0)
+        squares += (part_mean - mean) ** 2 * count * weight
+        mean += (part_mean - mean) * weight
+        count += part_count
+        nonzero += np.count_nonzero(x, axis=0)
+        logs += np.log(np.where(x == 0, 1, np.abs(x))).sum(axis=0)
+    magnitude = np.where(nonzero > 0, np.exp(logs / np.maximum(nonzero, 1)), 0)
+    return Survey(
+        features=training.features,
+        shape=training.shape,
+        training_rows=len(training),
+        held_out_rows=held_out_rows,
+        class_counts=training.class_counts,
+        present=tuple((count / max(cells, 1)).tolist()),
+        mean=tuple(mean.tolist()),
+        variance=tuple((squares / np.maximum(count, 1)).tolist()),
+        magnitude=tuple(magnitude.tolist()),
+        vocabulary=training.vocabulary,
+        warnings=tuple(text[:MAX_WARNING_CHARACTERS] for text in training.warnings[:MAX_WARNINGS]),
+    )
+
+
+def flaw(survey: Survey) -> str | None:
+    """What is impossible in a survey. It comes from a device, which may be broken."""
+    width = len(survey.features)
+    counts = survey.class_counts
+    if survey.training_rows < 1:
+        return "has no rows to train on"
+    if survey.training_rows > MAX_ROWS or not 0 <= survey.held_out_rows <= MAX_ROWS:
+        return f"claims a number of rows outside 0 to {MAX_ROWS:,}"
+    if not 0 < width <= MAX_COLUMNS or len(counts) > MAX_CLASSES:
+        return f"claims {width:,} features and {len(counts):,} classes, outside the limits"
+    names = (*survey.features, *counts)
+    if not all(0 < len(name) <= MAX_NAME_CHARACTERS for name in names) or repeated(survey.features):
+        return "sent empty, overlong or repeated names"
+    if min(counts.values(), default=0) < 0 or sum(counts.values()) != survey.training_rows:
+        return "sent class counts that do not add up to its rows"
+    shape = survey.shape
+    if not 0 < len(shape) <= 4 or shape[-1] != width or min(shape) < 1:
+        return "sent a row shape that does not fit its features"
+    if math.prod(shape) > MAX_ROW_VALUES or not 0 <= survey.vocabulary <= MAX_VOCABULARY:
+        return "claims rows or a vocabulary past the limits"
+    largest = float(np.finfo(np.float32).max) * 1.001
+    for values, low, high in (
+        (survey.present, 0, 1),
+        (survey.mean, -largest, largest),
+        (survey.variance, 0, largest**2),
+        (survey.magnitude, 0, largest),
+    ):
+        if len(values) != width or not all(low <= value <= high for value in values):
+            return "sent statistics that are incomplete, out of range or not numbers"
+    return None

@@ -1,0 +1,188 @@
+"""Rows as they were read, and the same rows as a model takes them."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgefed_common.data.names import fold, listing, match_columns, plural
+from edgefed_common.engine import Labels, Positions, Rows
+from edgefed_common.errors import InputError
+from edgefed_common.layout import Floats
+from edgefed_common.schema import Schema
+
+log = logging.getLogger(__name__)
+
+_CHUNK_VALUES = 1 << 17
+_RESIDENT_VALUES = 1 << 20
+"""Rows with no more values than this are scaled once and kept in memory."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Some of the rows of arrays that may be mapped from a file, and are shared among subsets."""
+
+    name: str
+    features: tuple[str, ...]
+    classes: tuple[str, ...]
+    x: NDArray[Any]
+    """NaN marks a missing cell."""
+    y: Labels
+    """Indices into `classes`, or -1 for a row that was read without a label."""
+    positions: NDArray[np.int32]
+    """Which rows of the arrays this table has, oldest first."""
+    warnings: tuple[str, ...] = ()
+    label: str = "label"
+    ordinals: NDArray[np.int32] | None = None
+    """Each row's place in its own file, which appending and rotation do not change."""
+    groups: NDArray[np.str_] | None = None
+    timed: bool = False
+    timestamps: NDArray[Any] | None = None
+    """As the file wrote them. A table in the cache has none."""
+    vocabulary: int = 0
+    closed_classes: bool = False
+    """Whether a model gets an output for each of `classes`, even one that no row has."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __repr__(self) -> str:
+        return f"<Table {self.name}: {len(self)} rows of shape {self.shape}>"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """One row's shape."""
+        return tuple(self.x.shape[1:])
+
+    @property
+    def labels(self) -> Labels:
+        return self.y[self.positions]
+
+    @cached_property
+    def class_counts(self) -> dict[str, int]:
+        counts = np.zeros(len(self.classes) + 1, np.int64)
+        for part in self.parts():
+            counts += np.bincount(self.y[self.positions[part]] + 1, minlength=len(counts))
+        pairs = zip(self.classes, counts[1:].tolist(), strict=True)
+        return {name: count for name, count in pairs if count or self.closed_classes}
+
+    def subset(self, positions: ArrayLike) -> "Table":
+        """These rows, as if they were a file of their own. A boolean mask selects rows too."""
+        chosen = np.asarray(positions)
+        kept = self.positions[chosen] if chosen.size else self.positions[:0]
+        return replace(self, positions=kept, ordinals=None)
+
+    def parts(self) -> Iterator[slice]:
+        """Slices of the rows, each small enough to hold in memory."""
+        size = max(1, _CHUNK_VALUES // math.prod(self.shape))
+        for start in range(0, len(self), size):
+            yield slice(start, min(start + size, len(self)))
+
+    def values(self, rows: slice | Positions) -> Floats:
+        """A copy of these rows, unscaled."""
+        return self.x[self.positions[rows]].astype(np.float32, copy=False)
+
+    def digest(self) -> str:
+        """A hash of the names, values and labels, whatever the format that held them."""
+        digest = hashlib.sha256(repr((self.features, self.shape, self.vocabulary)).encode())
+        names = np.array([*self.classes, ""], dtype=object)
+        for part in self.parts():
+            digest.update(np.nan_to_num(self.values(part), nan=np.inf).tobytes())
+            digest.update("\0".join(names[self.y[self.positions[part]]]).encode())
+        return digest.hexdigest()
+
+    def rows(self, schema: Schema) -> Rows:
+        return scaled_rows(self, schema, Scaler(self, schema))
+
+    def scaled(self, schema: Schema) -> Iterator[Floats]:
+        """Every row as the model takes it, in order, a chunk at a time."""
+        scaler = Scaler(self, schema)
+        return (scaler(self.values(part)) for part in self.parts())
+
+
+def fit_columns(features: tuple[str, ...], shape: tuple[int, ...], schema: Schema) -> list[int]:
+    """Where the schema's features are. An error's text follows the name of the data."""
+    if shape[:-1] != schema.shape[:-1]:
+        raise InputError(f"has rows of shape {shape}, but the model takes {schema.shape}")
+    if len(shape) > 1 and shape == schema.shape and set(features) != set(schema.features):
+        return list(range(len(features)))  # Channels rarely have names.
+    return match_columns(features, schema.features)
+
+
+class Scaler:
+    """Turns a table's values into a model's input, in float32 as the firmware does."""
+
+    def __init__(self, table: Table, schema: Schema) -> None:
+        try:
+            self.columns = fit_columns(table.features, table.shape, schema)
+        except InputError as error:
+            raise InputError(f"{table.name} {error}") from None
+        self._name = table.name
+        self._in_order = self.columns == list(range(len(table.features)))
+        self._vocabulary = schema.vocabulary
+        self._mean = np.array(schema.mean, np.float32)
+        self._scale = np.array(schema.scale, np.float32)
+
+    def __call__(self, values: Floats) -> Floats:
+        x = values if self._in_order else np.take(values, self.columns, axis=-1)
+        if self._vocabulary:
+            if not ((x >= 0) & (x < self._vocabulary)).all():
+                raise InputError(f"{self._name} has tokens outside 0 to {self._vocabulary - 1}")
+            return x
+        with np.errstate(over="ignore"):
+            x -= self._mean
+            x /= self._scale
+        np.copyto(x, 0, where=~np.isfinite(x))
+        return x
+
+
+def scaled_rows(table: Table, schema: Schema, scaler: Scaler) -> Rows:
+    places = {fold(name): index for index, name in enumerate(schema.classes)}
+    # The extra last entry is where the label -1 points.
+    indices = np.array([*(places.get(fold(name), -1) for name in table.classes), -1], np.int32)
+    counts = table.class_counts
+    unknown = [name for name, count in counts.items() if count and fold(name) not in places]
+    if unknown:
+        count = plural(sum(counts[name] for name in unknown), "row")
+        log.warning(
+            "%s: passed over %s of classes that the model lacks: %s",
+            *(table.name, count, listing(unknown)),
+        )
+    if unknown or sum(counts.values()) < len(table):
+        table = table.subset(indices[table.labels] >= 0)
+    rows = _MappedRows(table, scaler, indices)
+    if len(table) * math.prod(table.shape) > _RESIDENT_VALUES:
+        return rows
+    return _ResidentRows(*rows.take(np.arange(len(table))))
+
+
+@dataclass(frozen=True, eq=False)
+class _MappedRows:
+    table: Table
+    scaler: Scaler
+    indices: Labels
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, positions: Positions) -> tuple[Floats, Labels]:
+        labels = self.table.y[self.table.positions[positions]]
+        return self.scaler(self.table.values(positions)), self.indices[labels]
+
+
+@dataclass(frozen=True, eq=False)
+class _ResidentRows:
+    x: Floats
+    y: Labels
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, positions: Positions) -> tuple[Floats, Labels]:
+        return self.x.take(positions, axis=0), self.y.take(positions)

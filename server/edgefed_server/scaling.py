@@ -1,0 +1,151 @@
+"""Each feature's mean and deviation across the fleet, which no odd device can decide."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefed_common.data import Survey
+from edgefed_common.data.holdout import FAR_DEVIATIONS
+from edgefed_common.data.names import listing
+from edgefed_common.data.table import fit_columns
+from edgefed_common.schema import Schema
+
+Doubles = NDArray[np.float64]
+
+OTHER_SCALE = 100.0
+"""Values this many times larger or smaller than the others' are on another scale."""
+_DRIFT_DEVIATIONS = 3.0
+_FLEET_DRIFT_DEVIATIONS = 1.0
+_ENOUGH_ROWS = 30
+
+
+class FleetStatistics:
+    """The surveys as arrays of devices by features."""
+
+    def __init__(
+        self, surveys: Mapping[str, Survey], outline: Schema, max_weight_ratio: float
+    ) -> None:
+        self._devices = list(surveys)
+        self._features = outline.features
+        present, self._mean, self._variance, self._magnitude = np.stack(
+            [
+                np.array([s.present, s.mean, s.variance, s.magnitude], np.float64)[
+                    :, fit_columns(s.features, s.shape, outline)
+                ]
+                for s in surveys.values()
+            ],
+            axis=1,
+        )
+        rows = np.array([survey.training_rows for survey in surveys.values()], np.float64)
+        # The lower median, or one of two devices could raise its own cap.
+        cap = max_weight_ratio * np.sort(rows)[(len(rows) - 1) // 2]
+        self._weight = np.minimum(rows, cap)[:, None] * present
+        self._enough = rows[:, None] * present >= _ENOUGH_ROWS
+        self._present = present > 0
+        self._other_scale = np.zeros_like(self._present)
+        self._wild = np.zeros_like(self._present)
+        for column in range(len(self._features)):
+            self._compare(column)
+
+    def _compare(self, column: int) -> None:
+        """Mark who stands far beyond the rest. A quarter of the fleet, or one device, can."""
+        sized = self._present[:, column] & (self._magnitude[:, column] > 0)
+        if sized.sum() > 1:
+            sizes = self._magnitude[:, column]
+            low, high = _inner_range(sizes[sized])
+            beyond = (sizes > OTHER_SCALE * high) | (sizes < low / OTHER_SCALE)
+            self._other_scale[:, column] = sized & beyond
+        present = self._present[:, column]
+        if present.sum() > 2:
+            offsets = self._mean[:, column] - np.median(self._mean[present, column])
+            distances = np.sqrt(offsets**2 + self._variance[:, column])
+            _, high = _inner_range(distances[present])
+            self._wild[:, column] = present & (distances > OTHER_SCALE * high) & (high > 0)
+        if sized.sum() > 2:
+            self._wild[:, column] |= self._other_scale[:, column]
+
+    def pooled(self) -> tuple[Doubles, Doubles]:
+        """The mean and the deviation of all rows, but for the devices that stand far out."""
+        weight = np.where(self._wild, 0, self._weight)
+        share = weight / np.maximum(weight.sum(axis=0), np.finfo(np.float64).tiny)
+        # Measured from one device's mean, a constant has a variance of exactly 0.
+        origin = self._mean[share.argmax(axis=0), np.arange(share.shape[1])]
+        mean = origin + (share * (self._mean - origin)).sum(axis=0)
+        variance = (share * (self._variance + (self._mean - mean) ** 2)).sum(axis=0)
+        return mean, np.sqrt(variance)
+
+    def unusable(self, mean: Doubles, deviation: Doubles) -> dict[str, str]:
+        """The devices whose rows, scaled like the others', would be far out of range."""
+        far = np.abs(self._mean - mean) > FAR_DEVIATIONS * deviation
+        odd = far & self._other_scale & self._wild & (self._variance > 0)
+        return {self._devices[row]: self._scale_notice(row, odd[row]) for row in _rows(odd)}
+
+    def oddities(self) -> list[str]:
+        notices = [
+            f"{self._devices[row]} {self._scale_notice(row, self._other_scale[row])}"
+            for row in _rows(self._other_scale)
+        ]
+        stuck = self._enough & (self._variance == 0)
+        stuck &= 4 * (self._variance > 0).sum(axis=0) >= 3 * max(len(self._devices) - 1, 1)
+        stuck &= stuck.sum(axis=0) == 1
+        for marks, text in (
+            (self._wild & ~self._other_scale, "has values far outside the other devices' in"),
+            (stuck, "may have a stuck sensor: one value throughout"),
+            (~self._present & self._present.any(axis=0), "has no values in"),
+        ):
+            notices += [f"{self._devices[r]} {text} {self._names(marks[r])}" for r in _rows(marks)]
+        return notices
+
+    def drift(self, fixed: Schema) -> list[str]:
+        """Who has moved from the rows that a model's scaling came from.
+
+        One device may always have stood apart from the fleet's mean, so it must move further.
+        """
+        mean, scale = np.array(fixed.mean), np.array(fixed.scale)
+        shifts = (self._mean - mean) / scale
+        spreads = np.sqrt(self._variance) / scale
+        moved = self._enough & (np.maximum(np.abs(shifts), spreads) > _DRIFT_DEVIATIONS)
+        notices = []
+        for row in _rows(moved):
+            worst = np.where(moved[row], np.hypot(shifts[row], spreads[row]), 0).argmax()
+            notices.append(
+                f"{self._devices[row]} has drifted from the model's data in "
+                f"{self._names(moved[row])}: {self._features[worst]!r} is "
+                f"{self._mean[row, worst]:.4g} ± {self._variance[row, worst] ** 0.5:.3g}, "
+                f"and was {mean[worst]:.4g} ± {scale[worst]:.3g}"
+            )
+        now, deviation = self.pooled()
+        measured = self._enough.any(axis=0)
+        together = measured & (np.abs(now - mean) > _FLEET_DRIFT_DEVIATIONS * scale)
+        if together.any():
+            notices.append(
+                f"the fleet has drifted from the model's data in {self._names(together)}"
+            )
+        if (still := (deviation == 0) & (scale != 1)).any():
+            notices.append(f"no device's values vary any more in {self._names(still)}")
+        return notices
+
+    def _scale_notice(self, row: int, columns: NDArray[np.bool_]) -> str:
+        first = columns.argmax()
+        others = np.delete(self._magnitude[:, first], row)
+        return (
+            f"has {self._names(columns)} on another scale: about "
+            f"{self._magnitude[row, first]:.3g} where the others have "
+            f"{np.median(others[others > 0]):.3g}; check its unit and decimal mark"
+        )
+
+    def _names(self, columns: NDArray[np.bool_]) -> str:
+        names = [self._features[column] for column in np.flatnonzero(columns)]
+        return f"{'column' if len(names) == 1 else 'columns'} {listing(names)}"
+
+
+def _inner_range(values: Doubles) -> tuple[float, float]:
+    """The ends that remain without the outer quarters. Of two values, each is the other's end."""
+    ordered = np.sort(values)
+    outer = max(1, len(ordered) // 4)
+    return float(ordered[outer]), float(ordered[-1 - outer])
+
+
+def _rows(marks: NDArray[np.bool_]) -> list[int]:
+    return [int(row) for row in np.flatnonzero(marks.any(axis=1))]
