@@ -44,8 +44,13 @@ class Layout(msgspec.Struct, frozen=True):
         return [span for tensor, span in self.spans() if tensor.kernel]
 
     def trainable(self) -> Mask:
-        flags = np.array([tensor.trainable for tensor in self.tensors], dtype=np.bool_)
-        return np.repeat(flags, [tensor.size for tensor in self.tensors])
+        return self._spread([tensor.trainable for tensor in self.tensors])
+
+    def in_kernels(self) -> Mask:
+        return self._spread([tensor.kernel for tensor in self.tensors])
+
+    def _spread(self, flags: list[bool]) -> Mask:
+        return np.repeat(np.array(flags, np.bool_), [tensor.size for tensor in self.tensors])
 
     def split(self, weights: Floats) -> list[Floats]:
         """Views of the flat array, one for each tensor."""

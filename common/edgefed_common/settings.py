@@ -16,6 +16,7 @@ CountOrOff = Annotated[int, Meta(ge=0, le=1_000_000)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e30)]
 BelowOne = Annotated[float, Meta(ge=0, lt=1)]
+Seconds = Annotated[float, Meta(gt=0, le=7 * 24 * 3600)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 
 Optimizer = Literal["sgd", "momentum", "adam"]
@@ -55,8 +56,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     dropout: BelowOne = 0.0
     min_clients: Count = 1
     quorum: Count | None = None
-    round_timeout_s: Positive = 600.0
-    wait_timeout_s: Positive = 300.0
+    round_timeout_s: Seconds = 300.0
+    wait_timeout_s: Seconds | None = None
     devices: tuple[str, ...] = ()
     dataset: str | None = None
 
@@ -99,6 +100,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def private(self) -> bool:
         return self.dp_noise is not None or self.dp_epsilon is not None
+
+    @property
+    def longest_wait_s(self) -> float:
+        """How long the training session waits for enough devices."""
+        return self.wait_timeout_s or max(30.0, self.round_timeout_s)
 
     @property
     def first_learning_rate(self) -> float:

@@ -1,0 +1,99 @@
+"""A device's answers to the server's five requests. They depend on the request and the data alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from edgefed_agent.attachments import Attachments
+from edgefed_agent.engines import Engines
+from edgefed_agent.meter import Meter
+from edgefed_common import messages
+from edgefed_common.data import LocalData
+from edgefed_common.engine import Engine
+from edgefed_common.errors import EdgefedError
+from edgefed_common.layout import Floats, Layout
+from edgefed_common.litert import tensor_ranges
+from edgefed_common.packing import pack_update, training_mask, unpack_weights
+from edgefed_common.schema import Schema
+from edgefed_common.scoring import LogProbabilities, exported, score_rows
+
+_CALIBRATION_ROWS = 256
+
+
+@dataclass
+class Device:
+    name: str
+    open_data: Callable[[str, str | None], LocalData]
+    """Gives the data for a training session and a data set's name. Called for every request."""
+    engines: Engines = field(default_factory=Engines)
+    attachments: Attachments = field(default_factory=Attachments)
+    meter: Meter = field(default_factory=Meter)
+    min_rows: int = 1
+    """Statistics of very few rows give those rows away, so a device with fewer reports nothing."""
+    objection: Callable[[], str | None] = lambda: None
+    """Gives the reason, such as heat, to sit this round out."""
+    cancelled: Callable[[], bool] = bool
+    keep: Callable[[bytes, Schema], None] = lambda model, schema: None
+    """Receives the float32 file at the end of a training session."""
+
+    def answer(self, request: messages.Request) -> messages.Reply:
+        data = self.open_data(request.session, request.dataset)
+        if len(data) < self.min_rows:
+            raise EdgefedError(f"it has fewer than {self.min_rows} rows, too few to report on")
+        match request:
+            case messages.TrainRequest():
+                return self._train(request, data)
+            case messages.EvaluateRequest():
+                schema, engine, _, weights = self._load(request)
+                return self._score(partial(engine.log_probabilities, weights), schema, data)
+            case messages.CalibrateRequest():
+                rows = data.training(self._schema(request))
+                spread = np.linspace(0, len(rows) - 1, min(len(rows), _CALIBRATION_ROWS))
+                x, _ = rows.take(spread.astype(np.int64))
+                return messages.CalibrateReply(tensor_ranges(request.model, x))
+            case messages.ScoreRequest():
+                schema = self._schema(request)
+                if request.keep:
+                    self.keep(request.model, schema)
+                return self._score(exported(request.model), schema, data)
+            case _:
+                return messages.SurveyReply(self.name, self.engines.name, data.survey())
+
+    def _train(self, request: messages.TrainRequest, data: LocalData) -> messages.TrainReply:
+        if reason := self.objection():
+            raise EdgefedError(reason)
+        usage = self.meter.start()
+        schema, engine, layout, weights = self._load(request)
+        rows = data.training(schema)
+        loss_before = None
+        if request.wants_loss_before:
+            model = partial(engine.log_probabilities, weights)
+            loss_before, _ = score_rows(model, rows, len(schema.classes))
+        mask = training_mask(weights, layout) if request.masked else None
+        trained, loss = engine.train(weights, rows, request.instructions, mask, self.cancelled)
+        update = pack_update(trained - weights, request.encoding, mask)
+        return messages.TrainReply(update, len(rows), loss, usage(), loss_before)
+
+    def _score(
+        self, model: LogProbabilities, schema: Schema, data: LocalData
+    ) -> messages.ScoreReply:
+        usage = self.meter.start()
+        loss, confusion = score_rows(model, data.held_out(schema), len(schema.classes))
+        cells = [(int(i), int(j), int(confusion[i, j])) for i, j in np.argwhere(confusion)]
+        return messages.ScoreReply(loss, cells, usage())
+
+    def _schema(self, request: messages.FileRequest) -> Schema:
+        (schema,) = self.attachments.get([request.schema], request.attachments)
+        return msgspec.msgpack.decode(schema, type=Schema)
+
+    def _load(self, request: messages.WeightsRequest) -> tuple[Schema, Engine, Layout, Floats]:
+        digests = [request.schema, request.plan]
+        if self.engines.name == "keras":
+            digests.append(request.keras)
+        schema, *model = self.attachments.get(digests, request.attachments)
+        engine, layout = self.engines.load(*model)
+        weights = unpack_weights(request.weights, layout)
+        return msgspec.msgpack.decode(schema, type=Schema), engine, layout, weights

@@ -1,0 +1,140 @@
+"""The five things that a server asks of an agent, and the answers.
+
+A request or a reply is one MessagePack body, whatever grid carries it. A change that an older
+peer would misread needs a new `VERSION`; a new field with a default does not.
+"""
+
+import hashlib
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+from msgspec import Meta
+
+from edgefed_common.arrays import Tensors
+from edgefed_common.data import Survey
+from edgefed_common.engine import Instructions
+from edgefed_common.toolchain import Ranges
+
+VERSION = 1
+
+MISSING_ATTACHMENTS = 100
+"""The code of an error reply whose reason lists, with commas, the digests that the agent lacks."""
+DECLINED = 101
+"""The code of an error reply whose reason says why the agent cannot or will not answer."""
+
+EngineName = Literal["litert", "keras"]
+Encoding = Literal["float32", "float16", "int8"]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+ShortText = Annotated[str, Meta(max_length=128)]
+
+
+def digest(attachment: bytes) -> str:
+    """The name under which an agent caches a plan, a schema or a model file."""
+    return hashlib.sha256(attachment).hexdigest()[:32]
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    message_type: ClassVar[str]
+
+    version: int
+    session: str
+    """An agent reads its data anew for each training session."""
+    dataset: str | None = None
+    attachments: tuple[bytes, ...] = ()
+    """Sent only after the agent has said that it lacks them."""
+
+
+class SurveyRequest(Request, frozen=True, kw_only=True):
+    message_type = "query.survey"
+
+
+class WeightsRequest(Request, frozen=True, kw_only=True):
+    """`schema`, `plan` and `keras` are digests. Only the Keras engine asks for the last."""
+
+    schema: str
+    plan: str
+    keras: str
+    weights: Tensors
+
+
+class TrainRequest(WeightsRequest, frozen=True, kw_only=True):
+    message_type = "train"
+
+    instructions: Instructions
+    encoding: Encoding = "float32"
+    masked: bool = False
+    """The zeros in the kernels stay zero, and the update leaves them out."""
+    wants_loss_before: bool = False
+
+
+class EvaluateRequest(WeightsRequest, frozen=True, kw_only=True):
+    message_type = "evaluate"
+
+
+class FileRequest(Request, frozen=True, kw_only=True):
+    schema: str
+    model: bytes
+    """An exported `.tflite` file."""
+
+
+class CalibrateRequest(FileRequest, frozen=True, kw_only=True):
+    message_type = "query.calibrate"
+
+
+class ScoreRequest(FileRequest, frozen=True, kw_only=True):
+    message_type = "query.score"
+
+    keep: bool = False
+    """This is the training session's result: the agent keeps it for `predict`."""
+
+
+REQUESTS: tuple[type[Request], ...] = (
+    SurveyRequest,
+    TrainRequest,
+    EvaluateRequest,
+    CalibrateRequest,
+    ScoreRequest,
+)
+
+
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one answer cost the device. None was not measured."""
+
+    seconds: Amount
+    cpu_seconds: Amount
+    ram_mb: Amount
+    energy_joules: Amount | None = None
+    energy_estimated: bool = False
+    temperature_c: Annotated[float, Meta(ge=-100, le=300)] | None = None
+
+
+class SurveyReply(msgspec.Struct, frozen=True):
+    name: ShortText
+    """Used only where the grid does not itself know who is speaking."""
+    engine: EngineName
+    survey: Survey
+
+
+class TrainReply(msgspec.Struct, frozen=True, omit_defaults=True):
+    update: Tensors
+    """The trained weights less those received."""
+    rows: int
+    loss: float
+    usage: Usage
+    loss_before: float | None = None
+
+
+class ScoreReply(msgspec.Struct, frozen=True):
+    """The answer to both evaluate and score, from the held-out rows."""
+
+    loss: float
+    confusion: list[tuple[int, int, int]]
+    """True class, predicted class and count, for each count above 0."""
+    usage: Usage
+
+
+class CalibrateReply(msgspec.Struct, frozen=True):
+    ranges: Ranges
+
+
+Reply = SurveyReply | TrainReply | ScoreReply | CalibrateReply

@@ -1,0 +1,141 @@
+"""What a run folder records. docs/formats.md describes the files. None was not measured."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from edgefed_common.toolchain import Precision
+
+RUN_FORMAT = 1
+
+Status = Literal["completed", "stopped_early", "budget_spent", "aborted"]
+
+
+class RoundRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A row of metrics.csv."""
+
+    round: int
+    clients_ok: int
+    clients_failed: int
+    client_loss: float | None = None
+    client_accuracy: float | None = None
+    server_loss: float | None = None
+    server_accuracy: float | None = None
+    cpu_seconds: float | None = None
+    ram_mb: float | None = None
+    energy_joules: float | None = None
+    """The sum over the devices that measure it."""
+    bytes_up: int
+    bytes_down: int
+    round_seconds: float
+
+
+class ClientRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A row of clients.csv. A client that was not sampled may still have evaluated."""
+
+    round: int
+    client: str
+    status: Literal["trained", "evaluated", "failed"]
+    reason: str | None = None
+    rows: int | None = None
+    train_loss: float | None = None
+    held_out_rows: int | None = None
+    loss: float | None = None
+    accuracy: float | None = None
+    cpu_seconds: float | None = None
+    ram_mb: float | None = None
+    energy_joules: float | None = None
+    temperature_c: float | None = None
+    samples_per_second: float | None = None
+    samples_per_second_per_watt: float | None = None
+    bytes_up: int
+    bytes_down: int
+
+
+class Score(msgspec.Struct, frozen=True):
+    rows: int
+    loss: float
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    confusion: list[list[int]]
+    """By true class, then predicted class, in the order of model.json's classes."""
+
+
+class FileResult(msgspec.Struct, frozen=True):
+    bytes: int
+    gzip_bytes: int
+    test: Score | None
+    clients: Score | None
+
+
+class ClientResult(msgspec.Struct, frozen=True):
+    """How the exported float32 file does on one client's held-out rows."""
+
+    rows: int | None
+    held_out_rows: int
+    loss: float | None
+    accuracy: float | None
+
+
+class Window(msgspec.Struct, frozen=True):
+    """One check of the stopping rule: the means of the last N rounds, and of the N before."""
+
+    round: int
+    loss: float
+    accuracy: float
+    previous_loss: float
+    previous_accuracy: float
+
+    @property
+    def worse(self) -> bool:
+        return self.loss > self.previous_loss and self.accuracy < self.previous_accuracy
+
+
+class DataUsed(msgspec.Struct, frozen=True):
+    name: str
+    rows: int | None
+    clients: int
+    partition: str | None = None
+    """Set in a simulation."""
+    sha256: str | None = None
+
+
+class PrivacyResult(msgspec.Struct, frozen=True):
+    noise_multiplier: float
+    neighbouring: str
+    """The guarantee's neighbouring relation and sampling assumption, in a sentence."""
+    releases: int
+    """The most noised sums that any one device was charged for, replayed rounds included."""
+    unprotected_statistics: bool
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """summary.json."""
+
+    format: int = RUN_FORMAT
+    status: Status
+    reason: str | None
+    """Why the training session ended before its last round."""
+    rounds_run: int
+    best_round: int
+    """The round whose model was exported."""
+    chosen_by: Literal["test data", "held-out rows", "last round"]
+    parameters: int
+    data: DataUsed
+    test_accuracy: dict[Precision, float | None]
+    client_accuracy: dict[Precision, float | None]
+    epsilon: float | None
+    delta: float | None
+    privacy: PrivacyResult | None
+    files: dict[Precision, FileResult]
+    clients: dict[str, ClientResult]
+    left_out: dict[str, str]
+    windows: list[Window]
+    notices: list[str]
+    energy_estimated: bool
+    started: str
+    """ISO 8601, in UTC."""
+    seconds: float
+    versions: dict[str, str]
+    settings: dict[str, Any]

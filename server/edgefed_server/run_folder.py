@@ -1,0 +1,141 @@
+"""The folder that a training session fills, and reading it back."""
+
+import csv
+import io
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from edgefed_common.data import csv_cell
+from edgefed_common.errors import InputError
+from edgefed_common.files import write_atomically
+from edgefed_common.schema import Schema
+from edgefed_common.toolchain import PRECISIONS, Precision
+from edgefed_server.records import RUN_FORMAT, ClientRecord, RoundRecord, Summary
+
+Record = TypeVar("Record", RoundRecord, ClientRecord)
+Stored = TypeVar("Stored")
+
+_TABLES: dict[str, type[msgspec.Struct]] = {"metrics.csv": RoundRecord, "clients.csv": ClientRecord}
+_RESULTS = (
+    "summary.json",
+    "model.json",
+    "model.keras",
+    *(f"model.{precision}.tflite" for precision in PRECISIONS),
+    "curves.png",
+    "report.html",
+)
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint"
+
+    def check_free(self, overwrite: bool) -> None:
+        """Refuse, before any work is done, a folder that cannot take a new run."""
+        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file; give a folder for the run")
+        if not os.access(nearest, os.W_OK):
+            raise InputError(f"cannot write to {nearest}; choose another folder for the run")
+        if nearest == self.path and any(self.path.iterdir()) and not overwrite:
+            raise InputError(f"{self.path} is not empty; choose another --out, or add --overwrite")
+
+    def start(self) -> None:
+        """Make the folder ready. An earlier run's files go, and any others stay."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(self.checkpoint, ignore_errors=True)
+        self.remove_results()
+        for name, record_type in _TABLES.items():
+            write_atomically(self.path / name, _csv([record_type.__struct_fields__]))
+
+    def remove_results(self) -> None:
+        for name in _RESULTS:
+            (self.path / name).unlink(missing_ok=True)
+
+    def append(self, record: RoundRecord, clients: list[ClientRecord]) -> dict[str, int]:
+        """Add a round to the tables. Returns their lengths in bytes, for `cut_back`."""
+        lengths = {}
+        for name, records in (("metrics.csv", [record]), ("clients.csv", clients)):
+            with (self.path / name).open("ab") as file:
+                file.write(_csv(map(msgspec.structs.astuple, records)))
+                file.flush()
+                os.fsync(file.fileno())
+                lengths[name] = file.tell()
+        return lengths
+
+    def cut_back(self, lengths: dict[str, int]) -> None:
+        """Forget what was appended after the last checkpoint."""
+        for name in _TABLES.keys() & lengths.keys():
+            os.truncate(self.path / name, lengths[name])
+
+    def write_model(self, schema: Schema, keras: bytes, files: dict[Precision, bytes]) -> None:
+        write_atomically(self.path / "model.keras", keras)
+        for precision, content in files.items():
+            write_atomically(self.path / f"model.{precision}.tflite", content)
+        self._write_json("model.json", {"format": RUN_FORMAT, **msgspec.structs.asdict(schema)})
+
+    def write_summary(self, summary: Summary) -> None:
+        self._write_json("summary.json", summary)
+
+    def model(self, precision: Precision) -> bytes:
+        return self._read(f"model.{precision}.tflite")
+
+    def schema(self) -> Schema:
+        return self._read_json("model.json", Schema)
+
+    def summary(self) -> Summary:
+        return self._read_json("summary.json", Summary)
+
+    def rounds(self) -> list[RoundRecord]:
+        return self._read_csv("metrics.csv", RoundRecord)
+
+    def clients(self) -> list[ClientRecord]:
+        return self._read_csv("clients.csv", ClientRecord)
+
+    def _write_json(self, name: str, value: object) -> None:
+        write_atomically(self.path / name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+    def _read(self, name: str) -> bytes:
+        if not (self.path / name).is_file():
+            raise InputError(f"{self.path} is not the folder of a finished run: it has no {name}")
+        return (self.path / name).read_bytes()
+
+    def _read_json(self, name: str, stored_type: type[Stored]) -> Stored:
+        content = self._read(name)
+        try:
+            if msgspec.json.decode(content, type=_Format).format > RUN_FORMAT:
+                raise InputError(f"{self.path} was written by a newer edgefed; upgrade to open it")
+            return msgspec.json.decode(content, type=stored_type)
+        except msgspec.DecodeError as error:
+            raise InputError(f"{self.path / name} is damaged: {error}") from None
+
+    def _read_csv(self, name: str, record_type: type[Record]) -> list[Record]:
+        rows = csv.DictReader(io.StringIO(self._read(name).decode(), newline=""))
+        filled = [{column: cell for column, cell in row.items() if cell} for row in rows]
+        return [msgspec.convert(row, record_type, strict=False) for row in filled]
+
+
+def _csv(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return csv_cell(value) if isinstance(value, str) else value

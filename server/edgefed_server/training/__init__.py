@@ -1,0 +1,1 @@
+"""A training session, on any grid. Start reading at session.py."""

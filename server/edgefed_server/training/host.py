@@ -1,0 +1,69 @@
+"""What a training session is given by the program that runs it."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from flwr.serverapp import Grid
+
+from edgefed_common.data import Table
+from edgefed_common.messages import ScoreReply
+from edgefed_common.schema import Schema
+from edgefed_common.toolchain import Precision, Toolchain
+from edgefed_server.events import Event
+from edgefed_server.privacy.ledger import Ledger
+from edgefed_server.records import DataUsed, FileResult
+
+
+@dataclass(frozen=True)
+class ExportedModel:
+    round: int
+    schema: Schema
+    keras: bytes
+    files: dict[Precision, bytes]
+    results: dict[Precision, FileResult]
+    by_device: dict[Precision, dict[str, ScoreReply]]
+    epsilon: float | None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A round's model, with the compression that was asked for. Any thread may use it."""
+
+    round: int
+    final: bool
+    """This is the result of a training session that was not aborted."""
+    export: Callable[[], ExportedModel]
+    score: Callable[[bytes, Schema], dict[str, ScoreReply]]
+    """Scores any exported file, with its own schema, on the rows that score this model.
+
+    Those are the devices' held-out rows or, under privacy, the public data.
+    """
+
+
+class Publisher(Protocol):
+    def offer(self, candidate: Candidate) -> None:
+        """Called after each round. It may block only for the final candidate."""
+
+
+@dataclass(frozen=True)
+class Simulation:
+    data: DataUsed
+    set_aside: Table | None
+    """Rows that no client has. They are reported on, and decide nothing."""
+
+
+@dataclass(frozen=True)
+class Host:
+    grid: Grid
+    """Several threads may ask through it at once if there is a publisher."""
+    toolchain: Toolchain
+    tell: Callable[[Event], None] = lambda event: None
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Once set, the round in progress is dropped and the best model so far is exported."""
+    enrolled: Callable[[], dict[int, str]] = dict
+    """The devices' names by node id, online or not, where the grid authenticates them."""
+    ledger: Ledger = field(default_factory=Ledger)
+    publisher: Publisher | None = None
+    simulation: Simulation | None = None

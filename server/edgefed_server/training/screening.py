@@ -1,0 +1,70 @@
+"""The checks that a reply must pass before it counts. Each raises ValueError with the reason."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgefed_common import messages
+from edgefed_common.data import Survey
+from edgefed_common.layout import Floats, Mask
+from edgefed_common.packing import unpack_update
+from edgefed_common.toolchain import Ranges
+from edgefed_server.scores import rows_of
+
+NOT_FINITE = "its update is not finite"
+
+# Far above any sound weight or loss, and low enough that squares and sums stay finite.
+_LARGEST = 1e15
+
+
+@dataclass(frozen=True)
+class Update:
+    change: Floats
+    rows: int
+    loss: float
+    loss_before: float | None
+    usage: messages.Usage
+
+
+def screen_update(
+    reply: messages.TrainReply,
+    request: messages.TrainRequest,
+    survey: Survey,
+    mask: Mask | None,
+    size: int,
+) -> Update:
+    if reply.rows != survey.training_rows:
+        raise ValueError(f"it claims {reply.rows} rows, and the survey said {survey.training_rows}")
+    change = unpack_update(reply.update, request.encoding, mask, size)
+    if not (np.abs(change) < _LARGEST).all() or not _is_loss(reply.loss):
+        raise ValueError(NOT_FINITE)
+    if request.wants_loss_before and not _is_loss(reply.loss_before):
+        raise ValueError("it reports no usable loss from before training")
+    return Update(change, reply.rows, reply.loss, reply.loss_before, reply.usage)
+
+
+def screen_score(reply: messages.ScoreReply, survey: Survey, classes: int) -> messages.ScoreReply:
+    for true, guess, count in reply.confusion:
+        if not (0 <= true < classes and 0 <= guess < classes and count > 0):
+            raise ValueError("its confusion matrix does not fit the model's classes")
+    # Fewer is possible: rows of a class that the model lacks are passed over.
+    if rows_of(reply) > survey.held_out_rows:
+        raise ValueError(
+            f"it scored {rows_of(reply)} rows, and the survey said {survey.held_out_rows}"
+        )
+    if not _is_loss(reply.loss):
+        raise ValueError("its loss is not finite")
+    return reply
+
+
+def screen_ranges(reply: messages.CalibrateReply, expected: Ranges) -> Ranges:
+    if reply.ranges.keys() != expected.keys():
+        raise ValueError("its ranges are not those of this model's tensors")
+    if not all(-_LARGEST < low <= high < _LARGEST for low, high in reply.ranges.values()):
+        raise ValueError("its ranges are not finite")
+    return reply.ranges
+
+
+def _is_loss(loss: float | None) -> bool:
+    return loss is not None and math.isfinite(loss) and -1e-3 <= loss < _LARGEST
