@@ -1,0 +1,38 @@
+"""A finished training session as one page and one picture."""
+
+from edgefed_common.files import write_atomically
+from edgefed_server.report.curves import learning_curves, resource_curves
+from edgefed_server.report.pages import render
+from edgefed_server.report.picture import draw_picture
+from edgefed_server.report.tables import class_results, client_results, mistakes, resources
+from edgefed_server.run_folder import RunFolder
+
+
+def write_report(folder: RunFolder) -> None:
+    """Write curves.png and report.html from the other files of a run folder."""
+    summary, schema, rounds = folder.summary(), folder.schema(), folder.rounds()
+    window_size = summary.settings.get("early_stop_window", 0)
+    learning = learning_curves(rounds, summary.windows, window_size, summary.best_round)
+    spending = resource_curves(rounds, summary.energy_estimated)
+
+    title = f"{summary.data.name}: {summary.status.replace('_', ' ')} at round {summary.rounds_run}"
+    write_atomically(folder.path / "curves.png", draw_picture(title, [learning, spending]))
+
+    exported = summary.files.get("float32")
+    score = exported and (exported.test or exported.clients)
+    clients = client_results(summary, folder.clients())
+    page = render(
+        "report.html",
+        summary=summary,
+        schema=schema,
+        learning=learning,
+        spending=spending,
+        window_size=window_size,
+        exported=exported,
+        score=score,
+        classes=class_results(schema.classes, score.confusion) if score else [],
+        mistakes=mistakes(schema.classes, score.confusion) if score else [],
+        clients=clients,
+        resources=resources(rounds, clients),
+    )
+    write_atomically(folder.path / "report.html", page.encode())

@@ -1,0 +1,42 @@
+"""The templates that the report and the dashboard are rendered from. All text is escaped."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from edgefed_server.report import figures
+from edgefed_server.report.charts import Point
+
+
+def render(template: str, **values: object) -> str:
+    return templates().get_template(template).render(values)
+
+
+@cache
+def templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("edgefed_server.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=figures.count,
+        percent=figures.percent,
+        figure=figures.figure,
+        size=figures.size,
+        duration=figures.duration,
+        counted=figures.counted,
+        share=lambda share: f"{share * 100:.4g}%",
+        svg_path=_svg_path,
+    )
+    return environment
+
+
+def _svg_path(pieces: list[list[Point]]) -> str:
+    """On a grid of 1,000 by 1,000. The closing `h0` makes a piece of one point show as a dot."""
+    return "".join(
+        "M" + " ".join(f"{x * 1000:.1f},{y * 1000:.0f}" for x, y in piece) + "h0"
+        for piece in pieces
+    )
