@@ -16,7 +16,7 @@ MIGRATIONS: Migrations = (
             device TEXT PRIMARY KEY, secret_sha256 BLOB NOT NULL UNIQUE,
             expires REAL NOT NULL, used INTEGER NOT NULL DEFAULT 0)""",
         """CREATE TABLE devices (
-            name TEXT PRIMARY KEY, credential_sha256 BLOB NOT NULL, joined REAL NOT NULL,
+            name TEXT PRIMARY KEY, credential_sha256 BLOB NOT NULL UNIQUE, joined REAL NOT NULL,
             revoked INTEGER NOT NULL DEFAULT 0, last_seen REAL, description TEXT)""",
         """CREATE TABLE schedules (
             name TEXT PRIMARY KEY, every_s REAL NOT NULL, due REAL NOT NULL,

@@ -1,0 +1,110 @@
+"""One outbound connection to the server, made again whenever it is lost."""
+
+import asyncio
+import logging
+import random
+import threading
+import time
+from contextlib import aclosing
+from typing import NoReturn
+
+import aiohttp
+import msgspec
+from flwr.clientapp import ClientApp
+
+from edgefed_agent.link import calls
+from edgefed_agent.link.calls import Membership, RefusedError, WrongServerError
+from edgefed_agent.link.worker import Worker
+from edgefed_common.errors import EdgefedError
+from edgefed_common.link import frames
+from edgefed_common.link.channel import SILENCE_S, Channel, LinkLostError
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 10.0
+_SETTLED_S = 2.0
+_CLOSE_TIMEOUT_S = 2.0
+
+_DECODER: msgspec.msgpack.Decoder[frames.ToAgent] = msgspec.msgpack.Decoder(frames.ToAgent)
+
+
+def pause_s(failures: int) -> float:
+    """Jittered, so that a fleet does not come back all in the same instant."""
+    longest_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2.0 ** min(failures, 16))
+    return random.uniform(longest_s / 2, longest_s)
+
+
+async def serve(
+    membership: Membership,
+    app: ClientApp,
+    cancelled: threading.Event,
+    description: frames.Description,
+) -> NoReturn:
+    """Answer the server until this task is cancelled, or the server refuses the device.
+
+    `cancelled` is set while the app works on a request that nobody waits for any more.
+    """
+    worker = Worker(app, cancelled)
+    failures, last_trouble, was_connected = 0, "", False
+    try:
+        while True:
+            began = time.monotonic()
+            try:
+                await _stay_connected(membership, worker, description)
+            except LinkLostError as lost:
+                log.warning("lost the server (%s); reconnecting", lost)
+                last_trouble, was_connected = "", True
+                if time.monotonic() - began > _SETTLED_S:
+                    failures = 0
+            except RefusedError:
+                raise
+            except EdgefedError as trouble:
+                # A wrong server at the start is a mistake. Later it may be a passing stranger.
+                if isinstance(trouble, WrongServerError) and not was_connected:
+                    raise
+                if str(trouble) != last_trouble:  # An outage is one line on the SD card.
+                    log.warning("%s. Trying again until it answers", trouble)
+                last_trouble = str(trouble)
+            await asyncio.sleep(pause_s(failures))
+            failures += 1
+    finally:
+        worker.close()
+
+
+async def _stay_connected(
+    membership: Membership, worker: Worker, description: frames.Description
+) -> None:
+    async with calls.pinned_session(membership) as session:
+        channel = Channel(await _open(session, membership), _DECODER)
+        await channel.send(frames.Hello(description))
+        log.info("connected to %s as %s", membership.address, membership.name)
+        try:
+            async with aclosing(channel.frames()) as incoming:
+                async for frame in incoming:
+                    match frame:
+                        case frames.Ask():
+                            worker.accept(frame, channel)
+                        case frames.Cancel():
+                            worker.cancel(frame.id)
+                        case frames.Dismiss():
+                            raise RefusedError(f"the server refused this device: {frame.reason}")
+        finally:
+            worker.cancel_all()
+
+
+async def _open(
+    session: aiohttp.ClientSession, membership: Membership
+) -> aiohttp.ClientWebSocketResponse:
+    with calls.explained(membership):
+        try:
+            return await session.ws_connect(
+                membership.url(frames.LINK_PATH),
+                heartbeat=SILENCE_S,
+                max_msg_size=frames.LARGEST_REQUEST_BYTES,
+                timeout=aiohttp.ClientWSTimeout(ws_close=_CLOSE_TIMEOUT_S),
+            )
+        except aiohttp.WSServerHandshakeError:
+            # aiohttp drops the body of a failed handshake, so ask for the reason.
+            await calls.call(membership, "GET", frames.CHECK_PATH)
+            raise

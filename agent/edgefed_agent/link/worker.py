@@ -1,0 +1,68 @@
+"""Running the ClientApp off the event loop, so that heartbeats go on during a long epoch."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from flwr.app import Context, RecordDict
+from flwr.clientapp import ClientApp
+
+from edgefed_common.flower import body_of, content_of, new_message
+from edgefed_common.link import frames
+from edgefed_common.link.channel import Channel
+from edgefed_common.messages import DECLINED
+
+_FRAME_OVERHEAD_BYTES = 64
+
+
+class Worker:
+    """Answers one request at a time, always on the same thread, which owns the engine."""
+
+    def __init__(self, app: ClientApp, cancelled: threading.Event) -> None:
+        self._app = app
+        self._cancelled = cancelled
+        self._thread = ThreadPoolExecutor(1, "worker")
+        self._turn = asyncio.Lock()
+        self._wanted: dict[int, asyncio.Task[None]] = {}
+
+    def accept(self, ask: frames.Ask, channel: Channel[frames.ToAgent]) -> None:
+        self._wanted[ask.id] = asyncio.create_task(self._answer(ask, channel))
+
+    def cancel(self, ask_id: int) -> None:
+        if task := self._wanted.pop(ask_id, None):
+            task.cancel()
+
+    def cancel_all(self) -> None:
+        for ask_id in list(self._wanted):
+            self.cancel(ask_id)
+
+    def close(self) -> None:
+        self.cancel_all()
+        self._thread.shutdown(wait=False)
+
+    async def _answer(self, ask: frames.Ask, channel: Channel[frames.ToAgent]) -> None:
+        async with self._turn:
+            self._cancelled.clear()
+            work = asyncio.wrap_future(self._thread.submit(self._run_app, ask))
+            try:
+                reply = await asyncio.shield(work)
+            except asyncio.CancelledError:
+                self._cancelled.set()
+                await work  # Holding the turn, or the next request would clear the flag too soon.
+                raise
+        await channel.send(reply)
+        self._wanted.pop(ask.id, None)
+
+    def _run_app(self, ask: frames.Ask) -> frames.Answer | frames.Failure:
+        try:
+            request = new_message(content_of(ask.body), 1, ask.message_type)
+            reply = self._app(request, Context(1, 1, {}, RecordDict(), {}))
+        except Exception as error:  # Such as a newer server's message type.
+            return frames.Failure(ask.id, DECLINED, f"it cannot answer {ask.message_type}: {error}")
+        if reply.has_error():
+            return frames.Failure(ask.id, reply.error.code, reply.error.reason or "")
+        body = body_of(reply)
+        if len(body) + _FRAME_OVERHEAD_BYTES > frames.LARGEST_REPLY_BYTES:
+            reason = f"its reply of {len(body) // 2**20} MB is too large for the link"
+            return frames.Failure(ask.id, DECLINED, reason)
+        return frames.Answer(ask.id, body)

@@ -1,0 +1,80 @@
+"""Frames in and out of a WebSocket, with heartbeats. Both ends use it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+from aiohttp import WebSocketError, WSCloseCode, WSMessage, WSMsgType
+
+from edgefed_common.link.frames import ToAgent, ToServer
+
+BEAT_S = 8.0
+SILENCE_S = 24.0
+"""aiohttp's `heartbeat`: after this long without a byte it pings, and waits half as long again."""
+
+Incoming = TypeVar("Incoming")
+
+
+class Socket(Protocol):
+    async def receive(self) -> WSMessage: ...
+
+    async def send_bytes(self, data: bytes) -> None: ...
+
+    async def pong(self) -> None: ...
+
+
+class LinkLostError(Exception):
+    """Its text says how, in words that suit either end."""
+
+
+class Channel(Generic[Incoming]):
+    def __init__(self, socket: Any, decoder: msgspec.msgpack.Decoder[Incoming]) -> None:
+        self._socket: Socket = socket
+        self._decoder = decoder
+
+    async def send(self, frame: ToAgent | ToServer) -> None:
+        """A failure to send is not raised here: `frames` reports the loss of the link."""
+        with suppress(OSError):
+            await self._socket.send_bytes(msgspec.msgpack.encode(frame))
+
+    async def frames(self) -> AsyncGenerator[Incoming, None]:
+        """Every frame that arrives. It ends by raising LinkLostError."""
+        beating = asyncio.create_task(self._beat())
+        try:
+            while True:
+                yield await self._receive()
+        finally:
+            beating.cancel()
+
+    async def _receive(self) -> Incoming:
+        try:
+            message = await self._socket.receive()
+        except OSError:
+            raise LinkLostError("the connection closed") from None
+        if message.type is WSMsgType.BINARY:
+            try:
+                return self._decoder.decode(message.data)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                raise LinkLostError("a frame was malformed") from None
+        raise LinkLostError(_cause(message))
+
+    async def _beat(self) -> None:
+        # On a slow link, a ping waits behind the sender's own large frame, and so does its answer.
+        # Beats that nobody asked for travel the other way, which is free.
+        with suppress(OSError):
+            while True:
+                await asyncio.sleep(BEAT_S)
+                await self._socket.pong()
+
+
+def _cause(message: WSMessage) -> str:
+    if message.type is WSMsgType.TEXT:
+        return "a frame was malformed"
+    if isinstance(message.data, TimeoutError):
+        return "the heartbeats stopped"
+    code = message.data.code if isinstance(message.data, WebSocketError) else message.data
+    return (
+        "a frame was too large" if code == WSCloseCode.MESSAGE_TOO_BIG else "the connection closed"
+    )

@@ -1,0 +1,1 @@
+"""`edgefed server run`: the three ports, the queue of training sessions, and the schedules."""

@@ -1,0 +1,92 @@
+"""What the daemon shows of itself to commands, the dashboard and monitors. Times are Unix's."""
+
+from typing import Literal
+
+import msgspec
+
+from edgefed_common.link.frames import Description
+from edgefed_server.events import Event
+from edgefed_server.records import ClientRecord
+from edgefed_server.records import Status as Ending
+
+STATUS_FORMAT = 1
+
+RunState = Literal["queued", "running", "failed"] | Ending
+"""A run has `failed` if it left no result, and is `aborted` if it ended early with one."""
+
+
+class DeviceStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    online: bool
+    revoked: bool
+    quiet: bool
+    """Offline for longer than the server's `quiet_after_s`."""
+    joined: float
+    last_seen: float | None
+    address: str | None
+    description: Description
+    last_round: ClientRecord | None
+    """Its part in the last round that it was asked to join, since the daemon started."""
+    left_out: str | None
+    """Why the latest training session went on without it."""
+    epsilon: float | None
+    """Its total over all private training sessions, at `Status.delta`."""
+
+
+class Run(msgspec.Struct, frozen=True, kw_only=True):
+    id: int
+    kind: Literal["train", "compare"] = "train"
+    state: RunState = "queued"
+    folder: str
+    name: str | None = None
+    """The model that it publishes as."""
+    scheduled: bool = False
+    submitted: float
+    started: float | None = None
+    ended: float | None = None
+    reason: str | None = None
+    """Why it failed, or ended before its last round."""
+    bad_input: bool = False
+    """It failed for a fault in what the user gave."""
+    rounds_run: int | None = None
+    accuracy: float | None = None
+    """Of the float32 file: on the test data if there is any, or else on the held-out rows."""
+    published: int | None = None
+    """The version that it became."""
+    held_back: str | None = None
+    """Why it did not replace the live model."""
+
+    @property
+    def over(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class ScheduleStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    every_s: float
+    due: float
+    folder: str
+    """Where its dated run folders go."""
+    last: Run | None
+    """The latest of its runs that is over."""
+
+
+class Status(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = STATUS_FORMAT
+    version: str
+    started: float
+    now: float
+    problems: list[str]
+    """What a monitor should raise: a schedule that failed or was held back, a quiet device."""
+    devices: list[DeviceStatus]
+    delta: float
+    running: Run | None
+    events: list[Event]
+    """Of the running training session, or else of the last one since the daemon started.
+
+    Only the newest `RoundDone` keeps its `clients`, and a `Waiting` stays only while it is last.
+    """
+    queued: list[Run]
+    past: list[Run]
+    """The newest first."""
+    schedules: list[ScheduleStatus]
