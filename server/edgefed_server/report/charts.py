@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 Point = tuple[float, float]
 Colour = Literal["first", "second"]
@@ -63,8 +63,8 @@ def lay_out(
     values = [value for one in series for value in one.values.values() if _drawable(value)]
     if not values:
         return None
-    known = [value for value in values if value is not None]
-    height_of, y_ticks = _y_axis(0 if from_zero else min(known), max(known), unit)
+    low, high = min([0, *values] if from_zero else values), max(values)
+    height_of, y_ticks = _y_axis(low, high, unit)
     width = max(last_round, 1)
     lines = [Line(one.label, one.colour, _pieces(one, width, height_of)) for one in series]
     step = max(1, round(_round_step(width / 6)))
@@ -79,7 +79,7 @@ def lay_out(
     )
 
 
-def _drawable(value: float | None) -> bool:
+def _drawable(value: float | None) -> TypeGuard[float]:
     return value is not None and math.isfinite(value)
 
 
@@ -101,8 +101,8 @@ def _y_axis(low: float, high: float, unit: str) -> tuple[Callable[[float], float
             lambda value: (last - math.log10(value)) / (last - first),
             [Tick((last - power) / (last - first), f"{10.0**power:g}") for power in powers],
         )
-    if high - low <= 1e-3 * high:
-        low = 0
+    if high - low <= 1e-3 * abs(high):
+        low, high = min(low, 0), max(high, 0)
     step = _round_step(((high - low) or 1) / 5)
     first = math.floor(low / step + 1e-9)
     last = max(math.ceil(high / step - 1e-9), first + 1)

@@ -35,7 +35,7 @@ def learning_curves(
             lay_out(
                 measure.capitalize(),
                 [
-                    _series("clients' held-out rows", shown, client, factor),
+                    _series("held-out rows", shown, client, factor),
                     _series("test rows", shown, server, factor, "second"),
                 ],
                 max(done, planned_rounds),

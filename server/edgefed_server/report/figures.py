@@ -1,5 +1,6 @@
 """How numbers are written for people. What was not measured is a dash, never 0."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 
@@ -28,6 +29,12 @@ def percent(share: float) -> str:
 def figure(value: float) -> str:
     """Three significant digits, or the whole number."""
     return f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 or value == 0 else f"{value:#.3g}"
+
+
+@_or_dash
+def epsilon(value: float) -> str:
+    """Rounded up, so that a page never claims more privacy than there is."""
+    return f"{math.ceil(value * 100 - 1e-9) / 100:,.2f}" if math.isfinite(value) else "unbounded"
 
 
 @_or_dash

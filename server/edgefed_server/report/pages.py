@@ -25,6 +25,7 @@ def templates() -> Environment:
         number=figures.count,
         percent=figures.percent,
         figure=figures.figure,
+        epsilon=figures.epsilon,
         size=figures.size,
         duration=figures.duration,
         counted=figures.counted,
