@@ -1,0 +1,87 @@
+"""Versions in words, tables and JSON, for the commands."""
+
+from collections.abc import Mapping, Sequence
+
+from edgefed_server.publishing.versions import ModelListing, Version, encode, manifest
+
+Running = Mapping[str, Mapping[int, int]]
+"""How many ESP32s run each version of each model."""
+
+
+def announcement(version: Version) -> str:
+    text = f"Published {version.name} version {version.version}"
+    if version.no_bundle is not None:
+        return f"{text}, without a bundle for microcontrollers: {version.no_bundle}"
+    return text
+
+
+def scores_of(version: Version) -> str:
+    rows = [
+        (precision, source, score.rows, f"{score.accuracy:.2%}", f"{score.balanced_accuracy:.2%}")
+        for precision, result in version.results.items()
+        for source, score in (("test data", result.test), ("held-out rows", result.clients))
+        if score
+    ]
+    if not rows:
+        return "The run stored no scores."
+    return _table([("file", "scored on", "rows", "accuracy", "balanced"), *rows])
+
+
+def listing_json(models: list[ModelListing], running: Running) -> str:
+    listed = [
+        {
+            "name": model.name,
+            "live": model.live,
+            "pinned": model.pinned,
+            "held_back": model.held_back,
+            "versions": [
+                {**manifest(version), "run": version.run, "devices": _devices(version, running)}
+                for version in model.versions
+            ],
+        }
+        for model in models
+    ]
+    return encode(listed).decode().rstrip()
+
+
+def listing_text(models: list[ModelListing], running: Running) -> str:
+    if not models:
+        return "No model is published. `edgefed server train --name MODEL` publishes one."
+    heading = ("model", "version", "published (UTC)", "round", "int8 balanced", "ESP32s", "")
+    rows = [_row(model, version, running) for model in models for version in model.versions]
+    held_back = [
+        f"{model.name}: a model was held back on {held.time:%Y-%m-%d %H:%M}: {held.reason}"
+        for model in models
+        if (held := model.held_back)
+    ]
+    return "\n".join([_table([heading, *rows]), *held_back])
+
+
+def _row(model: ModelListing, version: Version, running: Running) -> Sequence[object]:
+    live = version.version == model.live
+    notes = {
+        "live": live,
+        "pinned": live and model.pinned,
+        f"same model as {version.origin}": version.origin != version.version,
+        "no bundle": version.no_bundle is not None,
+    }
+    score = version.results["int8"].test or version.results["int8"].clients
+    return (
+        model.name,
+        version.version,
+        f"{version.published:%Y-%m-%d %H:%M}",
+        version.round,
+        f"{score.balanced_accuracy:.2%}" if score else "",
+        _devices(version, running),
+        ", ".join(note for note, holds in notes.items() if holds),
+    )
+
+
+def _devices(version: Version, running: Running) -> int:
+    return running.get(version.name, {}).get(version.version, 0)
+
+
+def _table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

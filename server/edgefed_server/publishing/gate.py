@@ -1,0 +1,142 @@
+"""Whether a new model may replace the live one. docs/publishing.md states the rules.
+
+Scoring both on the devices' held-out rows finds a badly trained model. It cannot find bad labels:
+the held-out rows have them too, and a model that has learnt them wins. The witness to those is
+the live model, whose score on the devices falls from the one stored with it.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from edgefed_server.records import Score
+
+NOISE = 0.02
+"""A difference in balanced accuracy up to this is never clear."""
+GROSS = 0.10
+"""One above this is clear however few the rows."""
+FALL = 0.05
+"""How far the live model may fall below its stored score before the labels are in doubt."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One class's rows, and how many of them a model got right."""
+
+    rows: int
+    right: int
+
+    @property
+    def recall(self) -> float:
+        return self.right / self.rows
+
+    @property
+    def variance(self) -> float:
+        """Of the recall, after Agresti and Coull, so that 3 right of 3 is not taken as certain."""
+        share = (self.right + 2) / (self.rows + 4)
+        return share * (1 - share) / (self.rows + 4)
+
+
+Tallies = Mapping[str, Tally]
+"""By the name of the class, since two models may number their classes differently."""
+
+
+def tallies(score: Score | None, classes: tuple[str, ...]) -> Tallies:
+    rows = enumerate(score.confusion if score else [])
+    return {classes[true]: Tally(sum(row), row[true]) for true, row in rows if sum(row)}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The int8 files' scores. One that was not measured is empty."""
+
+    new: Tallies
+    live: Tallies
+    """On the same rows as `new`."""
+    live_then: Tallies
+    """What the live model scored when it was published."""
+    new_test: Tallies
+    live_test: Tallies
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """Two balanced accuracies, and twice the standard error of their difference."""
+
+    first: float
+    second: float
+    doubt: float
+
+    @property
+    def worse(self) -> bool:
+        return self.second - self.first > min(max(NOISE, self.doubt), GROSS)
+
+    @property
+    def better(self) -> bool:
+        return _Comparison(self.second, self.first, self.doubt).worse
+
+    def __str__(self) -> str:
+        return f"{self.first:.1%} against {self.second:.1%}"
+
+
+def _compare(first: Tallies, second: Tallies, classes: Collection[str]) -> _Comparison:
+    """A model gets no row right of a class that it does not know."""
+    sides = (first, second)
+    means = [fmean(side[name].recall if name in side else 0 for name in classes) for side in sides]
+    variance = sum(side[name].variance for side in sides for name in classes if name in side)
+    return _Comparison(means[0], means[1], 2 * math.sqrt(variance) / len(classes))
+
+
+def objection(evidence: Evidence) -> str | None:
+    """Why the new model is held back, or None if it may be published."""
+    new, live = evidence.new, evidence.live
+    if not new or not live:
+        return "no held-out rows were scored by both it and the live model"
+
+    today = _compare(new, live, new.keys() | live.keys())
+    if today.worse:
+        return f"its balanced accuracy is clearly below the live model's on the same rows: {today}"
+    old_classes = _compare(new, live, live.keys())
+    if old_classes.second - old_classes.first > GROSS:
+        return f"its new classes cost too much balanced accuracy on the live model's: {old_classes}"
+
+    tested = _on_one_test_file(evidence.new_test, evidence.live_test)
+    if tested and tested.worse:
+        return f"its balanced accuracy is clearly below the live model's on the test data: {tested}"
+    return _doubt_about_labels(evidence, gains=today.better, vouched_for=tested is not None)
+
+
+def _on_one_test_file(new: Tallies, live: Tallies) -> _Comparison | None:
+    """Equal row counts in every class of the live model are taken to mean the same file."""
+    same = live and all(name in new and new[name].rows == old.rows for name, old in live.items())
+    return _compare(new, live, live.keys()) if same else None
+
+
+def _doubt_about_labels(evidence: Evidence, gains: bool, vouched_for: bool) -> str | None:
+    live, then = evidence.live, evidence.live_then
+    classes = sorted(live.keys() & then.keys())
+    if not classes:
+        return None
+    # Labels that are wrong in a consistent way can be learnt, once they outnumber the right ones.
+    for name in classes:
+        if _collapsed(live[name], then[name]) and not vouched_for:
+            return (
+                f"the devices' labels may be wrong: the live model now gets "
+                f"{live[name].recall:.1%} of class {name!r} right, and got "
+                f"{then[name].recall:.1%} when it was published"
+            )
+    # Labels that are wrong at random cannot, so the new model gains nothing. After drift it does.
+    since = _compare(live, then, classes)
+    if since.second - since.first > max(FALL, since.doubt) and not gains:
+        return (
+            f"the devices' labels may be wrong: the live model's balanced accuracy has fallen from "
+            f"{since.second:.1%} to {since.first:.1%}, and the new model is not clearly better"
+        )
+    return None
+
+
+def _collapsed(today: Tally, then: Tally) -> bool:
+    """Three standard errors, because every class is tested on every day."""
+    doubt = 3 * math.sqrt(today.variance + then.variance)
+    return then.recall >= 0.5 and today.recall < min(0.6 * then.recall, then.recall - doubt)

@@ -1,0 +1,188 @@
+"""Telling an MQTT broker of new versions, rounds and devices. Nothing here waits for the broker.
+
+Every topic is retained and holds a state, not a history. So nothing is queued while the broker is
+away: the present state of each topic is sent when it is back.
+"""
+
+import fcntl
+import logging
+import secrets
+import threading
+from contextlib import suppress
+from typing import IO, Any
+from urllib.parse import quote, unquote, urlsplit
+
+import msgspec
+from paho.mqtt.client import Client, MQTTMessageInfo
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from edgefed_common.errors import EdgefedError, InputError
+from edgefed_server.events import Event, Finished, RoundDone, Started, Waiting
+from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.publishing.versions import BUNDLE, Version
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_WATCH_EVERY_S = 0.25
+_LONGEST_WAIT_S = 3
+_MOST_UNACKNOWLEDGED = 10_000
+
+
+class MqttSink:
+    """The daemon's connection. It watches the registry, whichever process changes that."""
+
+    def __init__(self, url: str, catalog: Catalog) -> None:
+        self._client = _client(url)
+        self._client.will_set("edgefed/server", _payload(online=False), qos=1, retain=True)
+        self._client.on_connect = self._on_connect
+        self._client.on_connect_fail = lambda *_: self._warn("it cannot be reached")
+        self._catalog = catalog
+        self._lock = threading.Lock()
+        self._retained = {"edgefed/server": _payload(online=True)}
+        self._announced: dict[str, int] = {}
+        self._rounds: int | None = None
+        self._warned = False
+        self._reconnected = threading.Event()
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="mqtt", daemon=True)
+
+    def start(self) -> None:
+        self._watcher.start()
+        self._client.loop_start()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._watcher.is_alive():
+            self._watcher.join()
+        _wait_for(self._set("edgefed/server", _payload(online=False)))
+        # paho's thread then ends by itself. `loop_stop` would wait out an attempt to connect.
+        self._client.disconnect()
+
+    def device(self, name: str, online: bool) -> None:
+        self._set(f"edgefed/devices/{quote(name, safe='')}", _payload(name=name, online=online))
+
+    def tell(self, event: Event) -> None:
+        match event:
+            case Waiting():
+                self._training("waiting", present=len(event.present), needed=event.needed)
+            case Started():
+                self._rounds = event.rounds
+                self._training("training", rounds=event.rounds)
+            case RoundDone():
+                figures = msgspec.structs.asdict(event.record)
+                self._training("training", rounds=self._rounds, epsilon=event.epsilon, **figures)
+            case Finished(summary=summary):
+                self._training(summary.status, round=summary.rounds_run, reason=summary.reason)
+
+    def _training(self, status: str, **figures: object) -> None:
+        self._set("edgefed/training", _payload(status=status, **figures))
+
+    def _set(self, topic: str, payload: bytes) -> MQTTMessageInfo | None:
+        with self._lock:
+            self._retained[topic] = payload
+            if not self._client.is_connected():
+                return None
+            return self._client.publish(topic, payload, qos=1, retain=True)
+
+    def _on_connect(self, client: Client, _: Any, flags: Any, code: ReasonCode, *rest: Any) -> None:
+        if code.is_failure:
+            self._warn(f"it refused the connection ({code})")
+        else:
+            self._warned = False
+            self._reconnected.set()
+
+    def _warn(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("Nothing is sent to the MQTT broker: %s. Trying on.", cause)
+
+    def _watch(self) -> None:
+        with _announcer_file(self._catalog) as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            while True:
+                self._announce_new_versions()
+                if self._reconnected.is_set():
+                    self._reconnected.clear()
+                    with self._lock:
+                        for topic, payload in self._retained.items():
+                            self._client.publish(topic, payload, qos=1, retain=True)
+                if self._closing.wait(_WATCH_EVERY_S):
+                    self._announce_new_versions()
+                    return
+
+    def _announce_new_versions(self) -> None:
+        for name in self._catalog.names():
+            with suppress(EdgefedError, OSError):  # The provider reports a damaged registry.
+                number = self._catalog.known(name).live.version
+                if self._announced.get(name) != number:
+                    self._set(*_notice(self._catalog.version(name, number)))
+                    self._announced[name] = number
+
+
+def announce(url: str, catalog: Catalog, version: Version) -> bool:
+    """Send a command's notice, unless a daemon is there to. Returns whether one of them has it."""
+    with _announcer_file(catalog) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    client, answered = _client(url), threading.Event()
+    client.on_connect = client.on_connect_fail = lambda *_: answered.set()
+    client.loop_start()
+    try:
+        if not answered.wait(_LONGEST_WAIT_S) or not client.is_connected():
+            return False
+        return _wait_for(client.publish(*_notice(version), qos=1, retain=True))
+    finally:
+        client.disconnect()
+
+
+def _announcer_file(catalog: Catalog) -> IO[str]:
+    """A running sink holds a lock on this."""
+    catalog.path.mkdir(parents=True, exist_ok=True)
+    return (catalog.path / ".announcer").open("w")
+
+
+def _notice(version: Version) -> tuple[str, bytes]:
+    payload = _payload(name=version.name, version=version.version, bundle=BUNDLE in version.files)
+    return f"edgefed/models/{version.name}", payload
+
+
+def _payload(**fields: object) -> bytes:
+    return msgspec.json.encode({"format": FORMAT, **fields})
+
+
+def _client(url: str) -> Client:
+    try:
+        parts = urlsplit(url if "://" in url else f"mqtt://{url}")
+        port = parts.port or _PORTS[parts.scheme]
+        if parts.scheme not in _PORTS or not parts.hostname or parts.path.strip("/"):
+            raise ValueError
+        parts.hostname.encode("idna")
+    except (ValueError, KeyError):
+        # The URL is not repeated, since it may hold a password.
+        raise InputError(
+            "give the MQTT broker as mqtt://[user:password@]host[:port], or mqtts:// for TLS"
+        ) from None
+    client = Client(CallbackAPIVersion.VERSION2, client_id=f"edgefed-{secrets.token_hex(6)}")
+    if parts.username:
+        client.username_pw_set(unquote(parts.username), unquote(parts.password or ""))
+    if parts.scheme == "mqtts":
+        client.tls_set()
+    client.max_queued_messages_set(_MOST_UNACKNOWLEDGED)
+    client.reconnect_delay_set(1, 15)
+    client.connect_async(parts.hostname, port, keepalive=30)
+    return client
+
+
+def _wait_for(sent: MQTTMessageInfo | None) -> bool:
+    if sent is None:
+        return False
+    try:
+        sent.wait_for_publish(_LONGEST_WAIT_S)
+        return sent.is_published()
+    except (RuntimeError, ValueError):  # paho's words for a lost connection and a full queue.
+        return False

@@ -1,0 +1,167 @@
+"""A training session's publishing: export, ask the gate, and add to the registry."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.schema import Schema
+from edgefed_server.events import Event, Notice
+from edgefed_server.publishing.catalog import check_name, other_features
+from edgefed_server.publishing.descriptions import announcement
+from edgefed_server.publishing.gate import Evidence, objection, tallies
+from edgefed_server.publishing.registry import Registry
+from edgefed_server.publishing.versions import TFLITE, HeldBack, Model, Version, now
+from edgefed_server.scores import pool
+
+if TYPE_CHECKING:
+    from edgefed_server.training.host import Candidate, ExportedModel
+
+log = logging.getLogger(__name__)
+
+
+class GatedPublisher:
+    """Publishes the result and, on a thread of its own, every `every`th round's model.
+
+    If exports are slower than the rounds, only the newest of those that are due is exported.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        name: str,
+        *,
+        every: int = 0,
+        new_schema: bool = False,
+        max_weight_ratio: float = 10.0,
+        tell: Callable[[Event], None] = lambda event: None,
+        run: Path | None = None,
+    ) -> None:
+        check_name(name)
+        if every < 0:
+            raise InputError(f"--publish-every cannot be {every}: give a number of rounds")
+        self.outcome: Version | HeldBack | None = None
+        """What became of the training session's result."""
+        self._registry = registry
+        self._name = name
+        self._every = every
+        self._new_schema = new_schema
+        self._max_weight_ratio = max_weight_ratio
+        self._tell = tell
+        self._run = str(run.absolute()) if run else None
+        self._lock = threading.Lock()
+        self._due: Candidate | None = None
+        self._worker: threading.Thread | None = None
+
+    def check(self, schema: Schema) -> None:
+        if not self._new_schema:
+            self._registry.check_features(self._name, schema)
+
+    def offer(self, candidate: "Candidate") -> None:
+        if candidate.final:
+            self.close()
+            self.outcome = self._consider(candidate)
+        elif self._every and candidate.round and candidate.round % self._every == 0:
+            with self._lock:
+                self._due = candidate
+                if self._worker is None:
+                    self._worker = threading.Thread(target=self._work, name="publish", daemon=True)
+                    self._worker.start()
+
+    def close(self) -> None:
+        """Wait for the export in progress, and drop one that has not begun."""
+        with self._lock:
+            self._due, worker = None, self._worker
+        if worker:
+            worker.join()
+
+    def _work(self) -> None:
+        while candidate := self._take():
+            try:
+                self._consider(candidate)
+            except Exception as error:  # The rounds go on, and the result gets its own chance.
+                if not isinstance(error, EdgefedError | OSError):
+                    log.exception("Publishing round %d failed", candidate.round)
+                self._tell(Notice(f"Round {candidate.round} was not published: {error}"))
+
+    def _take(self) -> "Candidate | None":
+        with self._lock:
+            candidate, self._due = self._due, None
+            if candidate is None:
+                self._worker = None
+            return candidate
+
+    def _consider(self, candidate: "Candidate") -> Version | HeldBack:
+        index = self._registry.index(self._name)
+        if index and index.pinned:
+            return self._hold_back(
+                candidate,
+                f"version {index.live.version} is pinned; "
+                f"`edgefed server rollback {self._name} --release` releases it",
+            )
+        exported = candidate.export()
+        self.check(exported.schema)
+        live = self._registry.live(self._name)
+        # Models with other features have no rows in common to be compared on.
+        comparable = live and not other_features(live.schema, exported.schema)
+        if live and comparable and (reason := objection(self._evidence(candidate, exported, live))):
+            return self._hold_back(candidate, reason)
+        model = Model(
+            schema=exported.schema,
+            keras=exported.keras,
+            files=exported.files,
+            results=exported.results,
+            round=exported.round,
+            epsilon=exported.epsilon,
+            run=self._run,
+            interim=not candidate.final,
+        )
+        version = self._registry.publish_over(self._name, model, live)
+        if version is None:
+            return self._hold_back(
+                candidate, "the live model was changed while it was being scored"
+            )
+        self._tell(Notice(announcement(version)))
+        return version
+
+    def _evidence(
+        self, candidate: "Candidate", exported: "ExportedModel", live: Version
+    ) -> Evidence:
+        new_schema, new_result, stored = (
+            exported.schema,
+            exported.results["int8"],
+            live.results["int8"],
+        )
+        new_replies = exported.by_device.get("int8") or candidate.score(
+            exported.files["int8"], new_schema
+        )
+        live_replies = candidate.score(self._registry.read(live, TFLITE["int8"]), live.schema)
+        both = new_replies.keys() & live_replies.keys()
+        new_score, live_score = (
+            pool(
+                {name: replies[name] for name in both}, len(schema.classes), self._max_weight_ratio
+            )
+            for replies, schema in ((new_replies, new_schema), (live_replies, live.schema))
+        )
+        # With public data the rows are the server's own, and their labels are not in doubt.
+        on_public_data = new_result.clients is None and new_result.test is not None
+        then = None if on_public_data else stored.clients or stored.test
+        return Evidence(
+            new=tallies(new_score, new_schema.classes),
+            live=tallies(live_score, live.schema.classes),
+            live_then=tallies(then, live.schema.classes),
+            new_test=tallies(new_result.test, new_schema.classes),
+            live_test=tallies(stored.test, live.schema.classes),
+        )
+
+    def _hold_back(self, candidate: "Candidate", reason: str) -> HeldBack:
+        held_back = HeldBack(reason, candidate.round, now())
+        self._registry.hold_back(self._name, held_back)
+        text = f"The model of round {candidate.round} was held back from {self._name}: {reason}."
+        if candidate.final:
+            command = f"edgefed server publish {self._run or 'RUN'} --name {self._name}"
+            text += f" `{command}` publishes it all the same."
+        self._tell(Notice(text))
+        return held_back

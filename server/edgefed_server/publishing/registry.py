@@ -1,0 +1,246 @@
+"""Changing the registry, from any thread or process.
+
+A version's folder is written and synced first, and then one rename of the name's index makes it
+live. So a crash leaves the old version live, and at most a folder that the next change removes.
+"""
+
+import fcntl
+import hashlib
+import logging
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.files import sync_folder, write_atomically
+from edgefed_server import keys
+from edgefed_server.bundling import NoBundleError, build_bundle
+from edgefed_server.publishing.catalog import INDEX, RECORD, Catalog, check_name
+from edgefed_server.publishing.numbering import next_number
+from edgefed_server.publishing.retention import kept
+from edgefed_server.publishing.versions import (
+    BUNDLE,
+    KERAS,
+    SCHEMA,
+    TFLITE,
+    Entry,
+    FileInfo,
+    HeldBack,
+    Index,
+    Model,
+    Numbering,
+    Version,
+    encode,
+    now,
+)
+from edgefed_server.records import RUN_FORMAT
+
+log = logging.getLogger(__name__)
+
+_LOCK = ".lock"
+_RESTORED = "restored.txt"
+
+
+class Registry(Catalog):
+    def __init__(self, path: Path, signing_key: Callable[[], keys.PrivateKey]) -> None:
+        super().__init__(path)
+        self._signing_key = signing_key
+
+    def publish(self, name: str, model: Model, *, new_schema: bool = False) -> Version:
+        """Make a model live whatever its scores. This releases a pin."""
+        check_name(name)
+        with self._locked():
+            if not new_schema:
+                self.check_features(name, model.schema)
+            return self._add(name, model, self._cleared(name))
+
+    def publish_over(
+        self, name: str, model: Model, judged_against: Version | None
+    ) -> Version | None:
+        """Publish for the gate, unless another model was made live or pinned while it judged."""
+        with self._locked():
+            index = self.index(name)
+            expected = judged_against.origin if judged_against else None
+            if index and (index.pinned or index.live.origin != expected):
+                return None
+            return self._add(name, model, self._cleared(name))
+
+    def hold_back(self, name: str, held_back: HeldBack) -> None:
+        with self._locked():
+            self._write_index(name, replace(self.known(name), held_back=held_back))
+
+    def rollback(self, name: str, to: int | None = None) -> Version:
+        """Publish an older model under a new number, and pin it."""
+        self.known(name)
+        with self._locked():
+            index = self.known(name)
+            source = self.version(name, self._previous(name, index) if to is None else to)
+            if index.entry(source.version) is None:
+                raise InputError(f"version {to} of {name} was never published in full")
+            return self._add(name, self._model(source), replace(index, pinned=True), source.origin)
+
+    def release(self, name: str) -> bool:
+        """Let training sessions publish again. Returns whether there was a pin."""
+        self.known(name)
+        with self._locked():
+            index = self.known(name)
+            self._write_index(name, replace(index, pinned=False))
+            return index.pinned
+
+    def resign(self) -> list[Version]:
+        """Publish again each live model whose bundle was signed with another key."""
+        signed = []
+        with self._locked():
+            for name in self.names():
+                try:
+                    live = self.live(name)
+                    if live and live.signed_by not in (None, _key_id(self._signing_key())):
+                        signed.append(self._renumber(live, self.known(name)))
+                except EdgefedError as error:  # One damaged name must not hold up the others.
+                    log.error("%s could not be signed with the present key: %s", name, error)
+        return signed
+
+    def overtake(self, name: str) -> None:
+        """A device is ahead of a name that may have been lost in a restore: see `numbering`."""
+        with self._locked():
+            index = self.known(name)
+            if index.numbering == "unsure":
+                live = self.version(name, index.live.version)
+                version = self._renumber(live, replace(index, numbering="jump"))
+                log.info("A device was ahead of %s, which is now version %d", name, version.version)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[list[Path]]:
+        """The files that a backup needs. Changes wait until the block ends."""
+        with self._locked():
+            for name in self.names():
+                self._sweep(name, self.known(name))
+            files = [path for name in self.names() for path in (self.path / name).rglob("*")]
+            yield sorted(path for path in (*files, self.path / _RESTORED) if path.is_file())
+
+    def after_restore(self) -> None:
+        """Note that devices may hold higher numbers than this registry knows."""
+        with self._locked():
+            note = b"Restored from a backup: devices may hold names that are not here.\n"
+            write_atomically(self.path / _RESTORED, note)
+            for name in self.names():
+                self._write_index(name, replace(self.known(name), numbering="jump"))
+
+    def _cleared(self, name: str) -> Index | None:
+        index = self.index(name)
+        return replace(index, pinned=False, held_back=None) if index else None
+
+    def _previous(self, name: str, index: Index) -> int:
+        """The newest model from before the live one. Rolling back twice goes back two."""
+        older = [entry.version for entry in index.entries if entry.origin < index.live.origin]
+        if not older:
+            raise InputError(
+                f"{name} has no model older than the live one; `edgefed server models` lists "
+                "the versions, and --to VERSION chooses one"
+            )
+        # A training session's result can be the very model that it last published on the way.
+        int8 = self.version(name, index.live.version).files[TFLITE["int8"]]
+        others = (n for n in reversed(older) if self.version(name, n).files[TFLITE["int8"]] != int8)
+        return next(others, older[-1])
+
+    def _renumber(self, live: Version, index: Index) -> Version:
+        return self._add(live.name, self._model(live, index.live.interim), index, live.origin)
+
+    def _model(self, version: Version, interim: bool = False) -> Model:
+        return Model(
+            schema=version.schema,
+            keras=self.read(version, KERAS),
+            files={precision: self.read(version, file) for precision, file in TFLITE.items()},
+            results=version.results,
+            round=version.round,
+            epsilon=version.epsilon,
+            run=version.run,
+            interim=interim,
+        )
+
+    def _add(
+        self, name: str, model: Model, index: Index | None, origin: int | None = None
+    ) -> Version:
+        """Add the next version. The pin and the held-back note of `index` carry over."""
+        number = next_number(index)
+        version, contents = _assemble(name, number, origin or number, model, self._signing_key())
+
+        self._sweep(name, index)
+        folder = self._folder(name) / str(number)
+        folder.mkdir(parents=True)
+        for file, content in contents.items():
+            write_atomically(folder / file, content)
+        sync_folder(folder.parent)
+        sync_folder(self.path)
+
+        entry = Entry(number, version.origin, model.interim)
+        if index is None:
+            numbering: Numbering = "unsure" if (self.path / _RESTORED).exists() else "count"
+            index = Index(entries=(entry,), published=version.published, numbering=numbering)
+        else:
+            index = replace(
+                index,
+                entries=kept([*index.entries, entry]),
+                published=version.published,
+                numbering="count" if index.numbering == "jump" else index.numbering,
+            )
+        self._write_index(name, index)
+        self._sweep(name, index)
+        return version
+
+    def _sweep(self, name: str, index: Index | None) -> None:
+        """Remove pruned versions, and what a crash left."""
+        listed = {str(entry.version) for entry in index.entries} if index else set()
+        for path in list(self._folder(name).glob("*")):
+            if path.name.isdecimal() and path.name not in listed:
+                shutil.rmtree(path)
+            elif path.suffix == ".partial":
+                path.unlink()
+
+    def _write_index(self, name: str, index: Index) -> None:
+        write_atomically(self._folder(name) / INDEX, encode(index))
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / _LOCK).open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def _assemble(
+    name: str, number: int, origin: int, model: Model, key: keys.PrivateKey
+) -> tuple[Version, dict[str, bytes]]:
+    """A version, and the files of its folder."""
+    contents = {
+        KERAS: model.keras,
+        SCHEMA: encode({"format": RUN_FORMAT, **asdict(model.schema)}),
+        **{file: model.files[precision] for precision, file in TFLITE.items()},
+    }
+    no_bundle = None
+    try:
+        contents[BUNDLE] = build_bundle(name, number, model.schema, model.files["int8"], key)
+    except NoBundleError as error:
+        no_bundle = str(error)
+    version = Version(
+        name=name,
+        version=number,
+        origin=origin,
+        published=now(),
+        schema=model.schema,
+        results=model.results,
+        round=model.round,
+        epsilon=model.epsilon,
+        run=model.run,
+        files={file: FileInfo.of(content) for file, content in contents.items()},
+        signed_by=_key_id(key) if BUNDLE in contents else None,
+        no_bundle=no_bundle,
+    )
+    return version, {**contents, RECORD: encode(version)}
+
+
+def _key_id(key: keys.PrivateKey) -> str:
+    return hashlib.sha256(keys.public_pem(key.public_key())).hexdigest()

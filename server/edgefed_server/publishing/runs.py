@@ -1,0 +1,41 @@
+"""A finished run's folder as a model to publish."""
+
+import logging
+from pathlib import Path
+
+from edgefed_common.errors import InputError
+from edgefed_common.toolchain import PRECISIONS
+from edgefed_server.publishing.versions import KERAS, TFLITE, Model
+from edgefed_server.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def model_of_run(path: Path) -> Model:
+    folder = RunFolder(path)
+    summary, schema = folder.summary(), folder.schema()
+    files = {precision: folder.model(precision) for precision in PRECISIONS}
+    if not (path / KERAS).is_file():
+        raise InputError(f"{path} is not the folder of a finished run: it has no {KERAS}")
+    for precision, content in files.items():
+        result = summary.files.get(precision)
+        if result is None or result.bytes != len(content):
+            raise _changed(path / TFLITE[precision])
+        scores = (score for score in (result.test, result.clients) if score)
+        if any(len(score.confusion) != len(schema.classes) for score in scores):
+            raise _changed(path / "model.json")
+    if summary.status == "aborted":
+        log.warning("%s was aborted: %s", path, summary.reason)
+    return Model(
+        schema=schema,
+        keras=(path / KERAS).read_bytes(),
+        files=files,
+        results=summary.files,
+        round=summary.best_round,
+        epsilon=summary.epsilon,
+        run=str(path.absolute()),
+    )
+
+
+def _changed(path: Path) -> InputError:
+    return InputError(f"{path} is not the file that summary.json describes; copy the run again")

@@ -1,0 +1,142 @@
+"""What the registry stores, and the part of it that anyone who can reach the provider sees."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import msgspec
+
+from edgefed_common.schema import Schema
+from edgefed_common.toolchain import PRECISIONS, Precision
+from edgefed_server.records import FileResult, Score
+
+FORMAT = 1
+
+BUNDLE = "bundle"
+KERAS = "model.keras"
+SCHEMA = "model.json"
+TFLITE: dict[Precision, str] = {precision: f"model.{precision}.tflite" for precision in PRECISIONS}
+SERVED = (BUNDLE, *TFLITE.values())
+
+Numbering = Literal["count", "jump", "unsure"]
+"""How a name's next number is found: see `numbering`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """What is handed to the registry to become a version."""
+
+    schema: Schema
+    keras: bytes
+    files: dict[Precision, bytes]
+    results: dict[Precision, FileResult]
+    round: int
+    epsilon: float | None = None
+    run: str | None = None
+    interim: bool = False
+    """Published on the way, and not as the result of a training session."""
+
+
+class FileInfo(msgspec.Struct, frozen=True):
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, content: bytes) -> "FileInfo":
+        return cls(len(content), hashlib.sha256(content).hexdigest())
+
+
+class Version(msgspec.Struct, frozen=True, kw_only=True):
+    """version.json."""
+
+    format: int = FORMAT
+    name: str
+    version: int
+    origin: int
+    """The number under which this model was first published."""
+    published: datetime
+    schema: Schema
+    results: dict[Precision, FileResult]
+    round: int
+    epsilon: float | None
+    run: str | None
+    files: dict[str, FileInfo]
+    signed_by: str | None
+    """The SHA-256 of the public key that checks the bundle."""
+    no_bundle: str | None
+    """Why there is no bundle."""
+
+
+class HeldBack(msgspec.Struct, frozen=True):
+    reason: str
+    round: int
+    time: datetime
+
+
+class Entry(msgspec.Struct, frozen=True):
+    version: int
+    origin: int
+    interim: bool
+
+
+class Index(msgspec.Struct, frozen=True, kw_only=True):
+    """index.json. A version exists from the moment that this file lists it."""
+
+    format: int = FORMAT
+    entries: Annotated[tuple[Entry, ...], msgspec.Meta(min_length=1)]
+    """Oldest first. The last is live, and is never pruned."""
+    published: datetime
+    numbering: Numbering
+    pinned: bool = False
+    held_back: HeldBack | None = None
+    """The last model that was refused, until another is published."""
+
+    @property
+    def live(self) -> Entry:
+        return self.entries[-1]
+
+    def entry(self, version: int) -> Entry | None:
+        return next((entry for entry in self.entries if entry.version == version), None)
+
+
+class ModelListing(msgspec.Struct, frozen=True):
+    name: str
+    live: int
+    pinned: bool
+    held_back: HeldBack | None
+    versions: list[Version]
+    """Newest first."""
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def encode(record: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
+
+
+def manifest(version: Version) -> dict[str, object]:
+    """It leaves out confusion matrices, whose counts say too much about a small fleet's rows."""
+    return {
+        "format": FORMAT,
+        "name": version.name,
+        "version": version.version,
+        "origin": version.origin,
+        "published": version.published,
+        "round": version.round,
+        "epsilon": version.epsilon,
+        **msgspec.structs.asdict(version.schema),
+        "scores": {
+            precision: {"test": _figures(result.test), "clients": _figures(result.clients)}
+            for precision, result in version.results.items()
+        },
+        "files": {file: info for file, info in version.files.items() if file in SERVED},
+        "no_bundle": version.no_bundle,
+    }
+
+
+def _figures(score: Score | None) -> dict[str, float] | None:
+    names = ("rows", "loss", "accuracy", "balanced_accuracy", "macro_f1")
+    return {name: getattr(score, name) for name in names} if score else None

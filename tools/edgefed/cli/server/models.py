@@ -1,0 +1,94 @@
+"""`edgefed server publish`, `rollback` and `models`. They need no running daemon."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from edgefed.cli.server import state_dir_option
+
+if TYPE_CHECKING:
+    from edgefed_server.publishing.registry import Registry
+    from edgefed_server.publishing.versions import Version
+    from edgefed_server.state import ServerState
+
+
+@click.command()
+@click.argument("run", type=click.Path(path_type=Path))
+@click.option("--name", required=True, metavar="MODEL", help="The name that devices ask for.")
+@click.option("--new-schema", is_flag=True, help="Allow other features than the name has had.")
+@state_dir_option
+def publish(run: Path, name: str, new_schema: bool, state_dir: Path | None) -> None:
+    """Publish a finished run's model, whatever its scores. This releases a pin."""
+    from edgefed_server.publishing.descriptions import scores_of
+    from edgefed_server.publishing.runs import model_of_run
+
+    state, registry = _open(state_dir)
+    before = registry.index(name)
+    version = registry.publish(name, model_of_run(run), new_schema=new_schema)
+    _announce(state, registry, version)
+    click.echo(scores_of(version))
+    if before and before.pinned:
+        click.echo(f"The pin on version {before.live.version} is released.", err=True)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--to", type=click.IntRange(1), metavar="VERSION", help="[default: the model before]")
+@click.option("--release", is_flag=True, help="Only release the pin.")
+@state_dir_option
+def rollback(model: str, to: int | None, release: bool, state_dir: Path | None) -> None:
+    """Publish an older model under a new number, and pin it.
+
+    Training sessions do not replace a pinned model.
+    """
+    from edgefed_server.publishing.catalog import other_features
+
+    if release and to:
+        raise click.UsageError("--release changes no version, so it takes no --to")
+    state, registry = _open(state_dir)
+    if release:
+        was_pinned = registry.release(model)
+        click.echo(f"{model} is no longer pinned" if was_pinned else f"{model} was not pinned")
+        return
+    before = registry.live(model)
+    version = registry.rollback(model, to)
+    _announce(state, registry, version)
+    click.echo(
+        f"It is the model of version {version.origin}, and is pinned until "
+        f"`edgefed server rollback {model} --release`."
+    )
+    if before and (change := other_features(before.schema, version.schema)):
+        click.echo(f"Unlike version {before.version}, it {change}.", err=True)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@state_dir_option
+def models(as_json: bool, state_dir: Path | None) -> None:
+    """List the published models, their versions, and how many ESP32s run each."""
+    from edgefed_server.publishing.descriptions import listing_json, listing_text
+    from edgefed_server.publishing.polls import POLLS, PollRecord
+
+    state, registry = _open(state_dir)
+    describe = listing_json if as_json else listing_text
+    click.echo(describe(registry.listing(), PollRecord(state.path / POLLS).running()))
+
+
+def _open(state_dir: Path | None) -> tuple["ServerState", "Registry"]:
+    from edgefed_server.publishing.registry import Registry
+    from edgefed_server.state import ServerState
+
+    state = ServerState.open(state_dir)
+    return state, Registry(state.models_folder, state.signing_key)
+
+
+def _announce(state: "ServerState", registry: "Registry", version: "Version") -> None:
+    from edgefed_server.publishing.descriptions import announcement
+    from edgefed_server.publishing.mqtt import announce
+
+    click.echo(announcement(version))
+    if state.config.mqtt and not announce(state.config.mqtt, registry, version):
+        click.echo(
+            "The MQTT broker took no notice; the server will send it once running.", err=True
+        )
