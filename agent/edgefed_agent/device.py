@@ -1,11 +1,10 @@
-"""A device's answers to the server's five requests. They depend on the request and the data alone."""
+"""A device's answers to the server's requests. They depend on the request and the data alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
-import numpy as np
 
 from edgefed_agent.attachments import Attachments
 from edgefed_agent.engines import Engines
@@ -18,9 +17,13 @@ from edgefed_common.layout import Floats, Layout
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.packing import pack_update, training_mask, unpack_weights
 from edgefed_common.schema import Schema
-from edgefed_common.scoring import LogProbabilities, exported, score_rows
-
-_CALIBRATION_ROWS = 256
+from edgefed_common.scoring import (
+    LogProbabilities,
+    calibration_rows,
+    confusion_cells,
+    exported,
+    score_rows,
+)
 
 
 @dataclass
@@ -41,7 +44,7 @@ class Device:
 
     def answer(self, request: messages.Request) -> messages.Reply:
         data = self.open_data(request.session, request.dataset)
-        if len(data) < self.min_rows:
+        if data.survey().training_rows + data.survey().held_out_rows < self.min_rows:
             raise EdgefedError(f"it has fewer than {self.min_rows} rows, too few to report on")
         match request:
             case messages.TrainRequest():
@@ -50,9 +53,7 @@ class Device:
                 schema, engine, _, weights = self._load(request)
                 return self._score(partial(engine.log_probabilities, weights), schema, data)
             case messages.CalibrateRequest():
-                rows = data.training(self._schema(request))
-                spread = np.linspace(0, len(rows) - 1, min(len(rows), _CALIBRATION_ROWS))
-                x, _ = rows.take(spread.astype(np.int64))
+                x = calibration_rows(data.training(self._schema(request)))
                 return messages.CalibrateReply(tensor_ranges(request.model, x))
             case messages.ScoreRequest():
                 schema = self._schema(request)
@@ -82,8 +83,7 @@ class Device:
     ) -> messages.ScoreReply:
         usage = self.meter.start()
         loss, confusion = score_rows(model, data.held_out(schema), len(schema.classes))
-        cells = [(int(i), int(j), int(confusion[i, j])) for i, j in np.argwhere(confusion)]
-        return messages.ScoreReply(loss, cells, usage())
+        return messages.ScoreReply(loss, confusion_cells(confusion), usage())
 
     def _schema(self, request: messages.FileRequest) -> Schema:
         (schema,) = self.attachments.get([request.schema], request.attachments)

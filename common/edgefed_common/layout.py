@@ -1,7 +1,7 @@
 """A model's weights are one flat float32 array. A layout says where each tensor lies in it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -44,13 +44,14 @@ class Layout(msgspec.Struct, frozen=True):
         return [span for tensor, span in self.spans() if tensor.kernel]
 
     def trainable(self) -> Mask:
-        return self._spread([tensor.trainable for tensor in self.tensors])
+        return self.where(lambda tensor: tensor.trainable)
 
     def in_kernels(self) -> Mask:
-        return self._spread([tensor.kernel for tensor in self.tensors])
+        return self.where(lambda tensor: tensor.kernel)
 
-    def _spread(self, flags: list[bool]) -> Mask:
-        return np.repeat(np.array(flags, np.bool_), [tensor.size for tensor in self.tensors])
+    def where(self, chosen: Callable[[TensorSpec], bool]) -> Mask:
+        flags = np.array([chosen(tensor) for tensor in self.tensors], np.bool_)
+        return np.repeat(flags, [tensor.size for tensor in self.tensors])
 
     def split(self, weights: Floats) -> list[Floats]:
         """Views of the flat array, one for each tensor."""

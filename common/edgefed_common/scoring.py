@@ -16,6 +16,7 @@ LogProbabilities = Callable[[Floats], Floats]
 
 # An int8 file gives exactly 0 to an unlikely class. This is Keras's floor for a probability.
 _LEAST_PROBABILITY = 1e-7
+_CALIBRATION_ROWS = 256
 
 
 def score_rows(model: LogProbabilities, rows: Rows, classes: int) -> tuple[float, Confusion]:
@@ -27,6 +28,16 @@ def score_rows(model: LogProbabilities, rows: Rows, classes: int) -> tuple[float
         total_loss -= float(logs[np.arange(len(labels)), labels].sum(dtype=np.float64))
         np.add.at(confusion, (labels, logs.argmax(axis=1)), 1)
     return total_loss / max(len(rows), 1), confusion
+
+
+def confusion_cells(confusion: Confusion) -> list[tuple[int, int, int]]:
+    return [(int(i), int(j), int(confusion[i, j])) for i, j in np.argwhere(confusion)]
+
+
+def calibration_rows(rows: Rows) -> Floats:
+    """An even spread of the rows, which is enough to find the int8 ranges."""
+    spread = np.linspace(0, len(rows) - 1, min(len(rows), _CALIBRATION_ROWS))
+    return rows.take(spread.astype(np.int64))[0]
 
 
 def exported(tflite: bytes) -> LogProbabilities:

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -58,27 +58,24 @@ class RunFolder:
         """Make the folder ready. An earlier run's files go, and any others stay."""
         self.path.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(self.checkpoint, ignore_errors=True)
-        self.remove_results()
+        for name in _RESULTS:
+            (self.path / name).unlink(missing_ok=True)
         for name, record_type in _TABLES.items():
             write_atomically(self.path / name, _csv([record_type.__struct_fields__]))
 
-    def remove_results(self) -> None:
-        for name in _RESULTS:
-            (self.path / name).unlink(missing_ok=True)
-
-    def append(self, record: RoundRecord, clients: list[ClientRecord]) -> dict[str, int]:
-        """Add a round to the tables. Returns their lengths in bytes, for `cut_back`."""
-        lengths = {}
+    def append(self, record: RoundRecord, clients: list[ClientRecord]) -> None:
         for name, records in (("metrics.csv", [record]), ("clients.csv", clients)):
             with (self.path / name).open("ab") as file:
                 file.write(_csv(map(msgspec.structs.astuple, records)))
                 file.flush()
                 os.fsync(file.fileno())
-                lengths[name] = file.tell()
-        return lengths
+
+    def table_lengths(self) -> dict[str, int]:
+        return {name: (self.path / name).stat().st_size for name in _TABLES}
 
     def cut_back(self, lengths: dict[str, int]) -> None:
-        """Forget what was appended after the last checkpoint."""
+        """Forget what was appended after the last checkpoint, and an aborted run's summary."""
+        (self.path / "summary.json").unlink(missing_ok=True)
         for name in _TABLES.keys() & lengths.keys():
             os.truncate(self.path / name, lengths[name])
 
@@ -92,7 +89,7 @@ class RunFolder:
         self._write_json("summary.json", summary)
 
     def model(self, precision: Precision) -> bytes:
-        return self._read(f"model.{precision}.tflite")
+        return self._file(f"model.{precision}.tflite").read_bytes()
 
     def schema(self) -> Schema:
         return self._read_json("model.json", Schema)
@@ -101,21 +98,21 @@ class RunFolder:
         return self._read_json("summary.json", Summary)
 
     def rounds(self) -> list[RoundRecord]:
-        return self._read_csv("metrics.csv", RoundRecord)
+        return list(self._read_csv("metrics.csv", RoundRecord))
 
-    def clients(self) -> list[ClientRecord]:
+    def clients(self) -> Iterator[ClientRecord]:
         return self._read_csv("clients.csv", ClientRecord)
 
     def _write_json(self, name: str, value: object) -> None:
         write_atomically(self.path / name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
-    def _read(self, name: str) -> bytes:
+    def _file(self, name: str) -> Path:
         if not (self.path / name).is_file():
             raise InputError(f"{self.path} is not the folder of a finished run: it has no {name}")
-        return (self.path / name).read_bytes()
+        return self.path / name
 
     def _read_json(self, name: str, stored_type: type[Stored]) -> Stored:
-        content = self._read(name)
+        content = self._file(name).read_bytes()
         try:
             if msgspec.json.decode(content, type=_Format).format > RUN_FORMAT:
                 raise InputError(f"{self.path} was written by a newer edgefed; upgrade to open it")
@@ -123,10 +120,11 @@ class RunFolder:
         except msgspec.DecodeError as error:
             raise InputError(f"{self.path / name} is damaged: {error}") from None
 
-    def _read_csv(self, name: str, record_type: type[Record]) -> list[Record]:
-        rows = csv.DictReader(io.StringIO(self._read(name).decode(), newline=""))
-        filled = [{column: cell for column, cell in row.items() if cell} for row in rows]
-        return [msgspec.convert(row, record_type, strict=False) for row in filled]
+    def _read_csv(self, name: str, record_type: type[Record]) -> Iterator[Record]:
+        with self._file(name).open(encoding="utf-8", newline="") as file:
+            for row in csv.DictReader(file):
+                filled = {column: cell for column, cell in row.items() if cell}
+                yield msgspec.convert(filled, record_type, strict=False)
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> bytes:

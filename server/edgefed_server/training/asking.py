@@ -44,13 +44,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in text[:_LONGEST_REASON])
 
 
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def ask(
     grid: Grid,
     nodes: Mapping[str, int],
     request: messages.Request,
     reply_type: type[Reply],
     attachments: Sequence[bytes],
-    timeout_s: float,
+    timeout_s: float | None,
 ) -> Answers[Reply]:
     """Ask these devices, and once more, with attachments, those that say that they lack some."""
     answers = Answers[Reply]()

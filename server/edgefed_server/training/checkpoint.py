@@ -16,6 +16,7 @@ from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.toolchain import Compiled
 from edgefed_server.records import DataUsed, RoundRecord, Status, Window
+from edgefed_server.training.private_rounds import Guarantee
 from edgefed_server.training.stopping import Verdicts
 
 FORMAT = 1
@@ -31,6 +32,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     compiled: Compiled
     data: DataUsed
     class_weights: tuple[float, ...] | None
+    guarantee: Guarantee | None
     notices: tuple[str, ...]
 
 
@@ -58,8 +60,9 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     recent: tuple[Verdicts, ...] = ()
     windows: tuple[Window, ...] = ()
     history: tuple[RoundRecord, ...] = ()
-    missed_quorums: int = 0
     online: tuple[str, ...] = ()
+    """The devices that a resumed training session waits for."""
+    left_out: dict[str, str] = {}
     energy_estimated: bool = False
     table_lengths: dict[str, int] = {}
     ending: Ending | None = None

@@ -43,6 +43,9 @@ class Candidate:
 
 
 class Publisher(Protocol):
+    def check(self, schema: Schema) -> None:
+        """Raises InputError, before any round is spent, if such a model cannot be published."""
+
     def offer(self, candidate: Candidate) -> None:
         """Called after each round. It may block only for the final candidate."""
 

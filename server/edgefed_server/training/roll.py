@@ -107,7 +107,7 @@ class Roll:
             for node in nodes
             if node not in enrolled or self._picked(enrolled[node])
         }
-        timeout_s = self._settings.longest_wait_s
+        timeout_s = None if self._host.simulation else self._settings.longest_wait_s
         answers = ask(self._host.grid, asked, self._request, messages.SurveyReply, (), timeout_s)
         reasons = answers.failed
         self._refused |= {asked[name] for name, why in reasons.items() if why != NO_ANSWER}
@@ -120,9 +120,10 @@ class Roll:
                 reasons[label] = f"another node is already called {name}"
                 self._refused.add(member.node_id)
                 continue
-            self.members[name] = member
             if reason := self.misfit(member):
                 reasons[name] = reason
+                self._refused.add(member.node_id)
             else:
+                self.members[name] = member
                 self.left_out.pop(name, None)
         self.leave_out(reasons)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from edgefed_common.settings import Settings
 
+DROPPED = "it dropped out (--dropout)"
 _LEAST_PANEL = 50
 
 

@@ -13,6 +13,7 @@ from edgefed_common.toolchain import Ranges
 from edgefed_server.scores import rows_of
 
 NOT_FINITE = "its update is not finite"
+LOSS_NOT_FINITE = "its loss is not finite"
 
 # Far above any sound weight or loss, and low enough that squares and sums stay finite.
 _LARGEST = 1e15
@@ -30,12 +31,12 @@ class Update:
 def screen_update(
     reply: messages.TrainReply,
     request: messages.TrainRequest,
-    survey: Survey,
+    surveyed_rows: int,
     mask: Mask | None,
     size: int,
 ) -> Update:
-    if reply.rows != survey.training_rows:
-        raise ValueError(f"it claims {reply.rows} rows, and the survey said {survey.training_rows}")
+    if reply.rows != surveyed_rows:
+        raise ValueError(f"it claims {reply.rows} rows, and the survey said {surveyed_rows}")
     change = unpack_update(reply.update, request.encoding, mask, size)
     if not (np.abs(change) < _LARGEST).all() or not _is_loss(reply.loss):
         raise ValueError(NOT_FINITE)
@@ -54,7 +55,7 @@ def screen_score(reply: messages.ScoreReply, survey: Survey, classes: int) -> me
             f"it scored {rows_of(reply)} rows, and the survey said {survey.held_out_rows}"
         )
     if not _is_loss(reply.loss):
-        raise ValueError("its loss is not finite")
+        raise ValueError(LOSS_NOT_FINITE)
     return reply
 
 

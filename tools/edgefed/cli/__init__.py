@@ -9,6 +9,7 @@ _COMMANDS = {
     "simulate": ("edgefed.cli.simulate:simulate", "Train on simulated clients on this machine."),
     "predict": ("edgefed.cli.predict:predict", "Classify a file's rows with a run's model."),
     "data": ("edgefed.cli.data:data", "Inspect a data file, or split it among clients."),
+    "server": ("edgefed.cli.server:server", "Run a server for real devices, and train on them."),
     "esp32": ("edgefed.cli.esp32:esp32", "Provision and flash ESP32s."),
     "bench": ("edgefed.cli.bench:bench", "Measure speed and memory."),
 }

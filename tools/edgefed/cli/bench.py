@@ -6,6 +6,11 @@ from edgefed_common.commands import LazyGroup
 
 _BENCHMARKS = {
     "epoch": "CPU time of one local epoch, against Keras.",
+    "data": "Memory and time of reading and training on a large file.",
+    "fleet": "Memory of an agent and of the server, and the link's cost.",
+    "connections": "1,000 agents on one server.",
+    "provider": "1,000 polling devices during a training session.",
+    "soak": "Scheduled training sessions while processes are killed.",
     "mcu": "Instructions, memory and code size of inference on rv32imc.",
 }
 

@@ -1,0 +1,110 @@
+"""A training session as a terminal shows it: a line a round on stderr, then a short summary."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
+from edgefed_server.records import Score, Summary
+from edgefed_server.training.asking import listed
+from edgefed_server.training.sampling import DROPPED
+
+_ENDINGS = {
+    "completed": "Completed",
+    "stopped_early": "Stopped early",
+    "budget_spent": "Privacy budget spent",
+    "aborted": "Aborted",
+}
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._rounds = 0
+        self._told: set[str] = set()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Notice(text):
+                self._told.add(text)
+                _say(f"note: {text}")
+            case Waiting(present, absent, needed, seconds_left):
+                here = f" ({listed(present)})" if present else ""
+                away = f"; absent: {listed(absent)}" if absent else ""
+                _say(
+                    f"waiting for devices, {seconds_left:.0f} s at most: "
+                    f"{len(present)} of {needed} here{here}{away}"
+                )
+            case LeftOut(reasons):
+                _say_reasons("left out", reasons)
+            case Started(data, model, parameters, rounds, history):
+                self._rounds = rounds
+                rows = f"{data.rows:,} rows, " if data.rows is not None else ""
+                how = f", {data.partition}" if data.partition else ""
+                since = f", from round {history[-1].round}" if history else ""
+                _say(
+                    f"Training {Path(model).name} ({parameters:,} weights) on {data.name} "
+                    f"({rows}{data.clients} client{'s' * (data.clients != 1)}{how}){since}"
+                )
+            case RoundDone():
+                self._round(event)
+            case Finished(summary, folder):
+                for text in summary.notices:
+                    if text not in self._told:
+                        _say(f"note: {text}")
+                click.echo(closing_summary(summary, Path(folder)), err=summary.status == "aborted")
+
+    def _round(self, event: RoundDone) -> None:
+        record = event.record
+        parts = [
+            f"round {record.round:>{len(str(self._rounds))}}/{self._rounds}",
+            f"{record.clients_ok}/{record.clients_ok + record.clients_failed} ok",
+        ]
+        for side, loss, accuracy in (
+            ("clients", record.client_loss, record.client_accuracy),
+            ("server", record.server_loss, record.server_accuracy),
+        ):
+            if loss is not None and accuracy is not None:
+                parts.append(f"{side}: loss {loss:.3f}, {accuracy:6.1%}")
+        if event.epsilon is not None:
+            parts.append(f"epsilon {event.epsilon:.2f}")
+        _say("   ".join([*parts, f"{record.round_seconds:.2f} s"]))
+        failed = {c.client: c.reason for c in event.clients if c.reason and c.reason != DROPPED}
+        _say_reasons("  left out of this round", failed)
+
+
+def closing_summary(summary: Summary, folder: Path) -> str:
+    why = f": {summary.reason}" if summary.reason else ""
+    rounds = f"{summary.rounds_run} round{'s' * (summary.rounds_run != 1)}"
+    lines = [f"{_ENDINGS[summary.status]} after {rounds} on {summary.data.name}{why}."]
+    if summary.status == "aborted":
+        kept = f"The model of round {summary.best_round} is" if summary.best_round else "The log is"
+        return f"{lines[0]} {kept} in {folder}"
+    tested = summary.files["float32"].test
+    if rows := tested or summary.files["float32"].clients:
+        where = "test rows" if tested else "rows that the devices held out"
+        lines.append(f"The model of round {summary.best_round}, on {rows.rows:,} {where}:")
+    for precision, file in summary.files.items():
+        size = f"{file.bytes:>9,} bytes, {file.gzip_bytes:>7,} gzipped"
+        lines.append(f"  {precision:<8}{_accuracy(file.test or file.clients)}{size}")
+    if summary.privacy:
+        caveat = "; statistics are not protected" * summary.privacy.unprotected_statistics
+        lines.append(f"Privacy: epsilon {summary.epsilon:.3g} at delta {summary.delta:g}{caveat}")
+    return "\n".join(["", *lines, f"Report: {folder / 'report.html'}"])
+
+
+def _accuracy(score: Score | None) -> str:
+    return f"{score.accuracy:7.2%} right, {score.balanced_accuracy:7.2%} balanced " if score else ""
+
+
+def _say_reasons(lead: str, reasons: Mapping[str, str]) -> None:
+    names = defaultdict(list)
+    for name, reason in reasons.items():
+        names[reason].append(name)
+    for reason in names:
+        _say(f"{lead}: {listed(names[reason])}: {reason}")
+
+
+def _say(line: str) -> None:
+    click.echo(line, err=True)

@@ -1,0 +1,52 @@
+"""A training session on the in-process grid."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from edgefed.simulation.grid import InProcessGrid
+from edgefed.simulation.scenario import Scenario
+from edgefed_agent.attachments import Attachments
+from edgefed_agent.client_app import client_app
+from edgefed_agent.device import Device
+from edgefed_agent.engines import Engines
+from edgefed_agent.meter import Meter
+from edgefed_common.data import Table, hold_out
+from edgefed_common.messages import EngineName
+from edgefed_common.settings import Settings
+from edgefed_models.toolchain import KerasToolchain
+from edgefed_server.events import Event
+from edgefed_server.records import Summary
+from edgefed_server.run_folder import RunFolder
+from edgefed_server.training.host import Host
+from edgefed_server.training.session import start_session
+
+
+def simulate_in_process(
+    scenario: Scenario,
+    settings: Settings,
+    folder: RunFolder,
+    tell: Callable[[Event], None] = lambda event: None,
+    stop: threading.Event | None = None,
+    engine: EngineName = "litert",
+    workers: int | None = None,
+) -> Summary:
+    stop = stop or threading.Event()
+    engines, attachments = Engines(engine), Attachments()
+    # Clients run side by side, so each is charged its own thread's time. Keras has threads of
+    # its own, so its clients take turns.
+    meter = Meter(time.thread_time if engine == "litert" else time.process_time)
+
+    def device(name: str, table: Table) -> Device:
+        data = hold_out(table, scenario.options)
+        return Device(name, lambda *_: data, engines, attachments, meter, cancelled=stop.is_set)
+
+    devices = {node: device(*client) for node, client in enumerate(scenario.clients.items(), 1)}
+    names = {node: device.name for node, device in devices.items()}
+    app = client_app(lambda context: devices[context.node_id])
+    with closing(InProcessGrid(app, devices, workers if engine == "litert" else 1)) as grid:
+        host = Host(
+            grid, KerasToolchain(), tell, stop, lambda: names, simulation=scenario.simulation
+        )
+        return start_session(host, settings, scenario.options, folder)
