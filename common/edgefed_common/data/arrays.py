@@ -1,36 +1,238 @@
-"""Tables from arrays that are already in memory."""
+"""Reading arrays: those in memory, and those of .npz files, which may be larger than memory."""
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+import math
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
 
-from edgefed_common.data.names import (
-    class_name,
-    fold,
-    natural_order,
-    positional_name,
-    tidy,
-    usual_spellings,
+from edgefed_common.data.batches import Batch, Outline, Reading, in_memory
+from edgefed_common.data.classes import ClassIndex
+from edgefed_common.data.extracts import Extract
+from edgefed_common.data.formats import decoding
+from edgefed_common.data.limits import (
+    MAX_COLUMNS,
+    MAX_NAME_CHARACTERS,
+    MAX_ROW_VALUES,
+    MAX_ROWS,
+    MAX_VOCABULARY,
 )
+from edgefed_common.data.names import listing, positional_name, repeated, tidy
+from edgefed_common.data.notes import Kind, Notes
+from edgefed_common.data.sheets import Request
 from edgefed_common.data.table import Table
+from edgefed_common.errors import InputError, suggestion
+
+_BATCH_VALUES = 1 << 17
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def table_from_arrays(
     x: Any, y: Any, features: Sequence[str] | None = None, name: str = "arrays"
 ) -> Table:
+    """`x` is an array or a data frame with a row for each label in `y`."""
     if features is None and hasattr(x, "columns"):
         features = [str(column) for column in x.columns]
-    x = np.asarray(x)
-    names = [class_name(tidy(str(label))) for label in np.asarray(y).tolist()]
-    classes = sorted(usual_spellings(Counter(names)).values(), key=natural_order)
-    places = {fold(text): index for index, text in enumerate(classes)}
-    return Table(
-        name,
-        tuple(features or map(positional_name, range(x.shape[-1]))),
-        tuple(classes),
-        x,
-        np.array([places[fold(text)] for text in names], np.int32),
-        np.arange(len(x), dtype=np.int32),
-    )
+    return table_from_members(name, {"x": _numeric(x, name), "y": y, "features": features})
+
+
+def table_from_members(name: str, members: Mapping[str, Any], group_by: str | None = None) -> Table:
+    """The table that an .npz file with these arrays would give."""
+    x = members["x"]
+    outline = _outline(name, x.shape, x.dtype, members, labelled=True)
+    notes = Notes()
+    index = ClassIndex("y", name, notes)
+    size = _batch_rows(x.shape)
+    parts = (x[start : start + size] for start in range(0, len(x), size))
+    batches = _batches(outline, len(x), parts, members, group_by, index, notes)
+    return in_memory(Reading(outline, batches, index.finish, notes))
+
+
+def read_npz(extracts: Sequence[Extract], request: Request, notes: Notes) -> Reading:
+    labelled = request.schema is None
+    if labelled and (request.options.drop or request.options.label not in (None, "y")):
+        raise InputError(f"{request.name} holds the arrays x and y, so takes no --label or --drop")
+    index = ClassIndex("y", request.name, notes)
+
+    def read(extract: Extract) -> Iterator[Any]:
+        """Yield the file's outline, and then its batches."""
+        path = extract.path
+        with decoding(path, "npz"), zipfile.ZipFile(path) as archive:
+            names = [member.removesuffix(".npy") for member in archive.namelist()]
+            for needed in ("x", "y", request.group_by)[: 3 if labelled else 1]:
+                if needed and needed not in names:
+                    hint = suggestion(needed, names) or f"; it has {listing(names)}"
+                    raise InputError(f"no array {needed!r} in {path.name}{hint}")
+            wanted = {"y", "features", "classes", "vocabulary", request.group_by}
+            members = {name: _member(archive, name) for name in names if name in wanted}
+            with archive.open("x.npy") as file:
+                shape, fortran, dtype = _array_header(file, archive, "x")
+                yield (outline := _outline(request.name, shape, dtype, members, labelled))
+                notes.file = path.name if len(extracts) > 1 else ""
+                parts = _parts(file, shape, fortran, dtype)
+                yield from _batches(
+                    outline, shape[0], parts, members, request.group_by, index, notes
+                )
+
+    def batches(outline: Outline) -> Iterator[Batch]:
+        for extract in extracts:
+            found = read(extract)
+            if next(found) != outline:
+                raise InputError(
+                    f"{extract.path.name} and {extracts[0].path.name} differ in their rows' shape "
+                    "or their features"
+                )
+            yield from found
+
+    outline = next(read(extracts[0]))
+    return Reading(outline, batches(outline), index.finish, notes)
+
+
+def _array_header(
+    file: IO[bytes], archive: zipfile.ZipFile, name: str
+) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    old = npy.read_magic(file) == (1, 0)
+    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"the array {name!r} holds Python objects, which are not safe to load; "
+            "save it as numbers, or with .astype(str)"
+        )
+    if math.prod(shape) * dtype.itemsize > archive.getinfo(f"{name}.npy").file_size:
+        raise ValueError(f"{name} is shorter than its shape {shape}")
+    return shape, fortran, dtype
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    with archive.open(f"{name}.npy") as file:
+        shape, fortran, dtype = _array_header(file, archive, name)
+        return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
+
+
+def _batch_rows(shape: tuple[int, ...]) -> int:
+    return max(1, _BATCH_VALUES // math.prod(shape[1:]))
+
+
+def _parts(
+    file: IO[bytes], shape: tuple[int, ...], fortran: bool, dtype: np.dtype[Any]
+) -> Iterator[NDArray[Any]]:
+    if fortran:
+        yield np.frombuffer(file.read(), dtype).reshape(shape, order="F")
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    while content := file.read(_batch_rows(shape) * row_bytes):
+        yield np.frombuffer(content, dtype).reshape(-1, *shape[1:])
+
+
+def _numeric(x: Any, name: str) -> NDArray[Any]:
+    try:
+        if hasattr(x, "isna"):  # A data frame's own mark for a missing cell is no number.
+            return np.asarray(x.to_numpy(dtype=np.float64, na_value=np.nan))
+        array = np.asarray(x)
+        return array if array.dtype.kind in "biufc" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"x of {name} must hold numbers only, in rows of one size: {error}"
+        ) from None
+
+
+def _outline(
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    members: Mapping[str, Any],
+    labelled: bool,
+) -> Outline:
+    if dtype.kind not in "biuf" or not 2 <= len(shape) <= 5 or 0 in shape:
+        raise InputError(
+            f"x of {name} must be numbers, shaped (rows, features), (rows, steps, channels) or "
+            f"(rows, height, width, channels), but it is {dtype} of shape {shape}"
+        )
+    if shape[0] > MAX_ROWS or shape[-1] > MAX_COLUMNS or math.prod(shape[1:]) > MAX_ROW_VALUES:
+        raise InputError(
+            f"x of {name} has shape {shape}, past the limit of {MAX_ROWS:,} rows, "
+            f"{MAX_COLUMNS:,} columns or {MAX_ROW_VALUES:,} values a row"
+        )
+    given = members.get("features")
+    names = map(positional_name, range(shape[-1])) if given is None else _texts(given)
+    features = tuple(map(tidy, names))
+    unusable = not all(0 < len(feature) <= MAX_NAME_CHARACTERS for feature in features)
+    if len(features) != shape[-1] or unusable or repeated(features):
+        raise InputError(f"{name} needs {shape[-1]} different, short names for its features")
+    vocabulary = int(members.get("vocabulary", 0))
+    if not 0 <= vocabulary <= MAX_VOCABULARY:
+        raise InputError(f"the vocabulary of {name} is outside 0 to {MAX_VOCABULARY:,}")
+    label = "y" if labelled else None
+    return Outline(name, features, shape[1:], label, False, vocabulary, "classes" in members)
+
+
+def _texts(values: Any) -> list[str]:
+    items = np.asarray(values).ravel().tolist()
+    texts = (x.decode(errors="replace") if isinstance(x, bytes) else x for x in items)
+    return ["" if text is None else str(text) for text in texts]
+
+
+def _labels(members: Mapping[str, Any], rows: int, name: str) -> NDArray[Any]:
+    y = np.asarray(members["y"])
+    if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+        y = y.argmax(axis=1)
+    if y.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{name} has {rows:,} rows in x, but y has shape {y.shape}")
+    if y.dtype.kind == "f" and (y[np.isfinite(y)] % 1).any():
+        raise InputError(f"y of {name} holds fractions; it must hold each row's class")
+    if (
+        "classes" in members
+        and y.dtype.kind in "iu"
+        and not 0 <= y.min() <= y.max() < len(members["classes"])
+    ):
+        raise InputError(f"y of {name} must hold positions in its array of classes")
+    return y.ravel()
+
+
+def _batches(
+    outline: Outline,
+    rows: int,
+    parts: Iterator[NDArray[Any]],
+    members: Mapping[str, Any],
+    group_by: str | None,
+    index: ClassIndex,
+    notes: Notes,
+) -> Iterator[Batch]:
+    notes.unit = "row"
+    labels = _labels(members, rows, outline.name) if outline.label else None
+    classes = _texts(members.get("classes", ()))
+    index.declare(classes)
+    if group_by and np.shape(members.get(group_by)) != (rows,):
+        raise InputError(f"{outline.name} has no array {group_by!r} with a value for each row")
+    start = 0
+    for x in parts:
+        part = slice(start, start + len(x))
+        start = part.stop
+        ordinals = np.arange(part.start, part.stop, dtype=np.int32)
+        y = np.full(len(x), -1, np.int32)
+        if labels is not None:
+            numbered = classes and labels.dtype.kind in "iu"
+            texts = [classes[n] for n in labels[part]] if numbered else _texts(labels[part])
+            y = index.numbers(texts, range(part.start + 1, part.stop + 1))
+        kept = (y >= 0) | (labels is None)
+        groups = np.array(_texts(members[group_by][part]))[kept] if group_by else None
+        x = _checked(np.ascontiguousarray(x[kept]), ordinals[kept], outline, notes)
+        yield Batch(x, y[kept], ordinals[kept], groups)
+
+
+def _checked(
+    x: NDArray[Any], ordinals: NDArray[np.int32], outline: Outline, notes: Notes
+) -> NDArray[Any]:
+    if outline.vocabulary and not ((x >= 0) & (x < outline.vocabulary)).all():
+        raise InputError(f"{outline.name} has tokens outside 0 to {outline.vocabulary - 1}")
+    if x.dtype.kind == "f" and (missing := ~(np.abs(x, dtype=np.float64) <= _LARGEST)).any():
+        x[missing] = np.nan
+        counts = missing.reshape(len(x), -1, x.shape[-1]).sum(axis=1)
+        for column in np.flatnonzero(counts.any(axis=0)):
+            first = int(ordinals[(counts[:, column] > 0).argmax()]) + 1
+            notes.count(
+                Kind.MISSING, first, outline.features[column], count=int(counts[:, column].sum())
+            )
+    return x

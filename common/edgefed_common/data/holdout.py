@@ -3,13 +3,11 @@
 No rule here takes a seed, and under each a row that is trained on stays so as its file grows.
 """
 
-import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefed_common.data.names import fold
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions, Holdout
 from edgefed_common.data.survey import Survey, survey_of
 from edgefed_common.data.table import Scaler, Table, scaled_rows
@@ -87,7 +85,7 @@ def hold_out(table: Table, options: DataOptions = DEFAULT_OPTIONS) -> LocalData:
             if rule == "blocks":
                 held[part] = _in_block(ordinals, share)
             else:
-                held[part] = _lots(table.values(part), table.features, ordinals) < share
+                held[part] = _lots(table.values(part), ordinals) < share
     held[:1] = False  # Even a device with one row has something to train on.
     return LocalData(table.subset(~held), table.subset(held))
 
@@ -101,17 +99,16 @@ def _in_block(ordinals: NDArray[Any], share: float) -> Mask:
     return inside
 
 
-def _lots(values: Floats, features: tuple[str, ...], ordinals: NDArray[Any]) -> NDArray[Any]:
+def _lots(values: Floats, ordinals: NDArray[Any]) -> NDArray[Any]:
     """A number in [0, 1) for each row, from its values and its place in its file.
 
-    The label, the columns' order and missing cells have no say, so correcting a label or adding
-    a sensor moves no row. The place keeps equal rows from all falling on one side.
+    Labels, missing cells and the columns' order have no say, so correcting a label or adding a
+    sensor moves no row. The place keeps equal rows from all falling on one side.
     """
-    salts = np.array([zlib.crc32(fold(name).encode()) for name in features], np.uint64)
     bits = (values + np.float32(0)).view(np.uint32).astype(np.uint64)  # -0.0 + 0 is 0.0
-    cells = np.where(np.isnan(values), np.uint64(0), _mix(bits | salts << np.uint64(32)))
+    cells = np.where(np.isnan(values), np.uint64(0), _mix(bits))
     sums = cells.reshape(len(values), -1).sum(axis=1, dtype=np.uint64)
-    return _mix(sums + ordinals.astype(np.uint64)) / 2.0**64
+    return _mix(sums + _mix(~ordinals.astype(np.uint64))) / 2.0**64
 
 
 def _mix(z: NDArray[Any]) -> NDArray[Any]:

@@ -9,7 +9,7 @@ MAX_ROW_VALUES = 1 << 22
 MAX_VOCABULARY = 1 << 24
 """Token numbers travel as float32, which is exact up to here."""
 
-MAX_EXPANSION = 200
+MAX_EXPANSION = 100
 """How many times its size a compressed file may expand to. Tables expand 3 to 30 times."""
 FREE_EXPANSION_BYTES = 64 << 20
 """Any compressed file may expand to this."""

@@ -75,7 +75,7 @@ def plural(count: int, noun: str) -> str:
 
 def match_columns(features: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where each wanted column is: by name, or by position among columns that have no names."""
-    if len(features) == len(wanted) and are_positional(features):
+    if len(features) == len(wanted) and (are_positional(features) or are_positional(wanted)):
         return list(range(len(wanted)))
     places = {fold(name): index for index, name in enumerate(features)}
     missing = [name for name in wanted if fold(name) not in places]

@@ -1,15 +1,18 @@
-"""Reading a file of rows."""
+"""The one reader behind simulations, predictions, inspection and agents."""
 
-import csv
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from edgefed_common.data.arrays import table_from_arrays
+from edgefed_common.data.arrays import read_npz
+from edgefed_common.data.batches import Reading, in_memory
+from edgefed_common.data.cache import Cache, key_of
+from edgefed_common.data.extracts import Extract, extract_of, find_files
+from edgefed_common.data.formats import is_npz
+from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions
+from edgefed_common.data.sheets import Request, read_sheets
 from edgefed_common.data.table import Table
-from edgefed_common.errors import InputError, suggestion
+from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
 
 
@@ -21,16 +24,32 @@ def read_table(
     group_by: str | None = None,
     cache: Path | None = None,
 ) -> Table:
+    """Read a file, or the files of a folder or a pattern.
+
+    With `schema`, the rows are read for that model to classify, and need no labels. `group_by`
+    names a column to keep as each row's group. With `cache`, a folder, ungrouped rows are
+    converted once and mapped from there; otherwise they are held in memory.
+    """
     path = Path(path)
-    if not path.is_file():
-        raise InputError(f"no file {path}")
-    header, *rows = filter(None, csv.reader(path.read_text("utf-8-sig").splitlines()))
-    columns = dict(zip(header, zip(*rows, strict=True), strict=True))
-    label = options.label or header[-1]
-    if label not in columns:
-        raise InputError(f"no column {label!r} in {path.name}{suggestion(label, header)}")
-    aside = (label, group_by, *options.drop)
-    features = schema.features if schema else [name for name in header if name not in aside]
-    x = np.array([columns[name] for name in features], np.float64).T.copy()
-    table = table_from_arrays(x, [0] * len(x) if schema else columns[label], features, path.name)
-    return replace(table, groups=np.array(columns[group_by])) if group_by else table
+    notes = Notes()
+    extracts = [extract_of(file) for file in find_files(path, notes)]
+    request = Request(path.name or path.resolve().name, options, schema, group_by)
+    max_rows = None if schema else options.max_rows
+    if cache is None or group_by:
+        return in_memory(reading_of(extracts, request, notes), max_rows)
+    key = key_of(request, [extract.sha256 for extract in extracts])
+    return Cache(cache).table(key, lambda: reading_of(extracts, request, notes), max_rows)
+
+
+def reading_of(extracts: Sequence[Extract], request: Request, notes: Notes) -> Reading:
+    arrays = [extract for extract in extracts if is_npz(extract)]
+    if not arrays:
+        if request.schema and len(request.schema.shape) > 1:
+            raise InputError(
+                f"the model takes rows of shape {request.schema.shape}, so {request.name} "
+                "must be an .npz file with such an array x"
+            )
+        return read_sheets(extracts, request, notes)
+    if any(extract.size_bytes and extract not in arrays for extract in extracts):
+        raise InputError(f"{request.name} mixes .npz files with others; keep them apart")
+    return read_npz(arrays, request, notes)

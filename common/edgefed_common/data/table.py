@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgefed_common.data.names import fold, listing, match_columns, plural
+from edgefed_common.data.names import fold, listing, match_columns, natural_order, plural
 from edgefed_common.engine import Labels, Positions, Rows
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
@@ -69,7 +69,10 @@ class Table:
         counts = np.zeros(len(self.classes) + 1, np.int64)
         for part in self.parts():
             counts += np.bincount(self.y[self.positions[part]] + 1, minlength=len(counts))
-        pairs = zip(self.classes, counts[1:].tolist(), strict=True)
+        pairs = sorted(
+            zip(self.classes, counts[1:].tolist(), strict=True),
+            key=lambda pair: natural_order(pair[0]),
+        )
         return {name: count for name, count in pairs if count or self.closed_classes}
 
     def subset(self, positions: ArrayLike) -> "Table":

@@ -1,0 +1,129 @@
+"""What the text of a cell stands for: a number, a moment, or nothing."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefed_common.data.notes import Kind, Notes
+
+NO_LABEL = frozenset({"", "?", "nan", "null", "n/a", "na", "#n/a", "<na>", "\\n"})
+_NO_NUMBER = NO_LABEL | {"none", "-", "--", "\u2013", "\u2014", ".", "err", "error", "missing"}
+_FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "on": 1.0, "off": 0.0}
+_LARGEST = float(np.finfo(np.float32).max)
+
+_SPACING = "'\u2019 \u00a0\u202f\u2009"
+_OTHER = {".": ",", ",": "."}
+_STRAY = {",": Kind.STRAY_COMMA, ".": Kind.STRAY_POINT}
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACING}]\d{{3}})+)(?:[{mark}]\d*)?"
+        rf"|[{mark}]\d+)(?:e[+-]?\d+)?"
+    )
+    for mark, other in _OTHER.items()
+}
+_PLAIN = {
+    mark: str.maketrans({mark: ".", **dict.fromkeys(other + _SPACING)})
+    for mark, other in _OTHER.items()
+}
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MOMENT = re.compile(
+    r"(?:[a-z]{3,9},? )?(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d\d(?:\d\d)?(?![\d.])"
+    rf"|\d\d?:\d\d|\d\d?\.?[- ]{_MONTH}[- ,]+\d\d|{_MONTH} +\d\d?,? \d\d|\d{{8}}[t_]\d{{4}})"
+)
+
+
+def _bare(cell: str) -> str:
+    """Spreadsheets mark a number kept as text with an apostrophe, or write it as ="1"."""
+    return cell.strip().lower().replace("\u2212", "-").lstrip("='").strip('"')
+
+
+def is_missing(cell: str) -> bool:
+    return _bare(cell) in _NO_NUMBER
+
+
+def is_moment(cell: str) -> bool:
+    return bool(_MOMENT.match(_bare(cell)))
+
+
+def is_flag(cell: str) -> bool:
+    return _bare(cell) in _FLAGS
+
+
+def is_number(cell: str) -> bool:
+    """With either decimal mark."""
+    text = _bare(cell)
+    return bool(_NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text)) or text in _FLAGS
+
+
+def mark_votes(cells: Iterable[str]) -> Counter[str]:
+    """How many cells need each decimal mark. One such as 1,234 counts under "?,"."""
+    votes: Counter[str] = Counter()
+    for text in map(_bare, cells):
+        if _EITHER_WAY.fullmatch(text):
+            votes[f"?{text[-4]}"] += 1
+        elif "." in text or "," in text:
+            votes.update(mark for mark, number in _NUMBER.items() if number.fullmatch(text))
+    return votes
+
+
+def numbers(
+    cells: Sequence[str], mark: str, lines: Sequence[int], column: str, notes: Notes
+) -> NDArray[np.float64]:
+    """A column's values, with NaN for each cell that has none."""
+    values = _plain_numbers(cells, mark)
+    if values is not None:
+        return values
+    reading = _three_digit_reading(cells, mark)
+    values = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        value, kind = _number(_bare(cell), mark, reading)
+        if not abs(value) <= _LARGEST:
+            value, kind = math.nan, kind or Kind.UNREADABLE
+        values[row] = value
+        if kind:
+            notes.count(kind, lines[row], column, "" if kind is Kind.MISSING else cell.strip())
+    return values
+
+
+def _plain_numbers(cells: Sequence[str], mark: str) -> NDArray[np.float64] | None:
+    joined = "\0".join(cells)
+    if _OTHER[mark] in joined or "_" in joined:  # Python would read 1_2 as 12.
+        return None
+    texts = cells if mark == "." else joined.replace(",", ".").split("\0")
+    try:
+        values = np.fromiter(map(float, texts), np.float64, len(cells))
+    except ValueError:
+        return None
+    return values if (np.abs(values) <= _LARGEST).all() else None
+
+
+def _three_digit_reading(cells: Sequence[str], mark: str) -> Kind | None:
+    """How the rest of the column says to read 1,234 where the decimal mark is a point."""
+    other = _OTHER[mark]
+    votes = mark_votes(cell for cell in cells if other in cell)
+    if votes[mark]:
+        return None  # Cells such as 1,234.5 settle it.
+    if any(mark in cell for cell in cells):
+        return Kind.AMBIGUOUS
+    return _STRAY[other] if votes[other] else Kind.THOUSANDS
+
+
+def _number(text: str, mark: str, reading: Kind | None) -> tuple[float, Kind | None]:
+    other = _OTHER[mark]
+    if reading and other in text and _EITHER_WAY.fullmatch(text):
+        if reading is Kind.AMBIGUOUS:
+            return math.nan, reading
+        return float(text.translate(_PLAIN[mark if reading is Kind.THOUSANDS else other])), reading
+    if _NUMBER[mark].fullmatch(text):
+        return float(text.translate(_PLAIN[mark])), None
+    if text in _NO_NUMBER:
+        return math.nan, Kind.MISSING
+    if _NUMBER[other].fullmatch(text):
+        return float(text.translate(_PLAIN[other])), _STRAY[other]
+    return _FLAGS.get(text, math.nan), None

@@ -1,0 +1,92 @@
+"""From labels as they are written to class numbers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+import numpy as np
+
+from edgefed_common.data.cells import NO_LABEL
+from edgefed_common.data.limits import MAX_CLASSES, MAX_NAME_CHARACTERS
+from edgefed_common.data.names import class_name, fold, plural, tidy, usual_spellings
+from edgefed_common.data.notes import Kind, Notes
+from edgefed_common.engine import Labels
+from edgefed_common.errors import InputError
+
+_LOOKALIKES = str.maketrans("013457l", "oieasti", " _-.")
+_RARER = 10
+
+
+class ClassIndex:
+    """Numbers the classes as they appear. Case and spacing make no new class."""
+
+    def __init__(self, column: str, file: str, notes: Notes) -> None:
+        self._column = column
+        self._file = file
+        self._notes = notes
+        self._numbers: dict[str, int] = {}
+        self._spellings: Counter[str] = Counter()
+        self._first_places: dict[str, str] = {}
+
+    def declare(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._number(class_name(tidy(name)), 0, 0)
+
+    def numbers(self, cells: Sequence[str], lines: Sequence[int]) -> Labels:
+        """Each row's class, or -1 for a row that has none."""
+        first_lines = dict(zip(reversed(cells), reversed(lines), strict=True))
+        known = {}
+        for cell, count in Counter(cells).items():
+            name = class_name(tidy(cell))
+            unlabelled = name.casefold() in NO_LABEL
+            if unlabelled or len(name) > MAX_NAME_CHARACTERS:
+                kind = Kind.UNLABELLED if unlabelled else Kind.LONG_LABEL
+                self._notes.count(kind, first_lines[cell], self._column, count=count)
+                known[cell] = -1
+            else:
+                known[cell] = self._number(name, count, first_lines[cell])
+        return np.fromiter(map(known.__getitem__, cells), np.int32, len(cells))
+
+    def _number(self, name: str, count: int, line: int) -> int:
+        key = fold(name)
+        self._spellings[name] += count
+        if key not in self._numbers:
+            if len(self._numbers) == MAX_CLASSES:
+                raise InputError(
+                    f"column {self._column!r} of {self._file} has more than {MAX_CLASSES:,} "
+                    "classes, which is the limit; if it is not the label, name that with --label"
+                )
+            self._numbers[key] = len(self._numbers)
+            self._first_places[key] = self._notes.place(line)
+        return self._numbers[key]
+
+    def finish(self) -> tuple[str, ...]:
+        """Return the classes' names, and note those that look like slips of the pen."""
+        names = usual_spellings(self._spellings)
+        counts: Counter[str] = Counter()
+        for name, count in self._spellings.items():
+            counts[fold(name)] += count
+        for key in self._numbers:
+            if meant := _meant(key, counts):
+                self._notes.say(
+                    f"column {self._column!r}: {names[key]!r} may be a misspelling of "
+                    f"{names[meant]!r}, but its {plural(counts[key], 'row')} stay a class of "
+                    f"their own (first at {self._first_places[key]})"
+                )
+        return tuple(names[key] for key in self._numbers)
+
+
+def _meant(key: str, counts: Counter[str]) -> str | None:
+    if not any(map(str.isalpha, key)):
+        return None
+    look = key.translate(_LOOKALIKES)
+    commoner = [other for other in counts if counts[other] > counts[key]]
+    if same := [other for other in commoner if other.translate(_LOOKALIKES) == look]:
+        return same[0]
+    digits = list(filter(str.isdigit, key))  # fault_1 and fault_2 are no slips.
+    near = [
+        other
+        for other in commoner
+        if counts[other] >= _RARER * counts[key] and list(filter(str.isdigit, other)) == digits
+    ]
+    return next(iter(get_close_matches(key, near[:50], n=1, cutoff=0.85)), None)
