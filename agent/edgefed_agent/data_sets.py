@@ -1,0 +1,57 @@
+"""A device's data sets, opened for one training session at a time."""
+
+import tempfile
+from pathlib import Path
+
+from edgefed_agent.config import DataSet
+from edgefed_agent.state import State
+from edgefed_common.data import DataSource, LocalData, Survey
+from edgefed_common.errors import EdgefedError, suggestion
+
+
+class DataSets:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._open: tuple[tuple[str, str | None], LocalData] | None = None
+
+    def open(self, session: str, name: str | None) -> LocalData:
+        """The state is read anew for each training session, so `configure` needs no restart."""
+        if self._open is None or self._open[0] != (session, name):
+            self._open = None  # A small device has no room for two.
+            data = self._find(name)
+            source = DataSource(data.path, data.options, self._state.row_cache)
+            self._open = (session, name), source.open(session)
+        return self._open[1]
+
+    def _find(self, name: str | None) -> DataSet:
+        config = self._state.joined().config
+        if name is None:
+            return config.data
+        if name not in config.named:
+            raise EdgefedError(
+                f"it has no data set {name!r}"
+                + (
+                    suggestion(name, config.named)
+                    or f"; add it with `edgefed-agent configure --dataset {name} --data FILE`"
+                )
+            )
+        return config.named[name]
+
+
+def try_reading(data: DataSet, state: State) -> Survey:
+    """Read as a training session would, and leave a running agent's cache alone."""
+    with tempfile.TemporaryDirectory(dir=state.folder, prefix="trial-") as cache:
+        return DataSource(data.path, data.options, Path(cache)).open("trial").survey()
+
+
+def describe(survey: Survey) -> str:
+    return (
+        f"{survey.training_rows + survey.held_out_rows:,} rows, {len(survey.features):,} features, "
+        f"{len(survey.class_counts):,} classes"
+    )
+
+
+def cautions(survey: Survey, min_rows: int) -> list[str]:
+    if survey.training_rows + survey.held_out_rows >= min_rows:
+        return list(survey.warnings)
+    return [*survey.warnings, f"the device sits out until it has {min_rows} rows (--min-rows)"]

@@ -1,0 +1,29 @@
+"""Where a device's energy figures come from."""
+
+from pathlib import Path
+
+from edgefed_agent.energy.ina3221 import find_ina3221
+from edgefed_agent.energy.rapl import find_rapl
+from edgefed_agent.energy.sampling import EnergyMeter
+from edgefed_agent.energy.sources import PowerSource, from_command, parse_watts, stated
+from edgefed_agent.sysfs import SYS
+from edgefed_common.errors import InputError
+
+__all__ = ["EnergyMeter", "PowerSource", "power_source"]
+
+
+def power_source(setting: str, sys: Path = SYS) -> PowerSource | None:
+    """`auto` (the board's sensor), `none`, a wattage, or `command:` and a shell command."""
+    if setting == "none":
+        return None
+    if setting == "auto":
+        return find_ina3221(sys) or find_rapl(sys)
+    if (command := setting.removeprefix("command:")) != setting and command.strip():
+        return from_command(command)
+    try:
+        return stated(parse_watts(setting))
+    except ValueError:
+        raise InputError(
+            f"--power cannot be {setting!r}: give auto, none, watts such as 4.5, "
+            "or 'command:' and a command that prints watts"
+        ) from None

@@ -1,0 +1,75 @@
+"""The running agent: a `Device` made from the state folder, at the end of the fleet link."""
+
+import asyncio
+import logging
+import signal
+import threading
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
+
+from edgefed_agent import link
+from edgefed_agent.board import board_name
+from edgefed_agent.client_app import client_app
+from edgefed_agent.config import check_engine
+from edgefed_agent.data_sets import DataSets
+from edgefed_agent.device import Device
+from edgefed_agent.engines import Engines
+from edgefed_agent.metering import device_meter
+from edgefed_agent.state import Joined, State
+from edgefed_agent.stored_attachments import StoredAttachments
+from edgefed_agent.temperature import Thermometer
+from edgefed_common import systemd
+from edgefed_common.schema import Schema
+
+log = logging.getLogger(__name__)
+
+
+def make_device(state: State, joined: Joined, cancelled: threading.Event) -> Device:
+    config = joined.config
+    check_engine(config)
+    thermometer = Thermometer()
+    return Device(
+        name=joined.membership.name,
+        open_data=DataSets(state).open,
+        engines=Engines(config.engine, config.threads),
+        attachments=StoredAttachments(state.attachments),
+        meter=device_meter(config.power, thermometer),
+        min_rows=config.min_rows,
+        objection=partial(thermometer.objection, config.max_temperature_c),
+        cancelled=cancelled.is_set,
+        keep=partial(_keep, state),
+    )
+
+
+def _keep(state: State, tflite: bytes, schema: Schema) -> None:
+    """A full card costs the device its copy of the model, and not the fleet its score."""
+    try:
+        state.keep_model(tflite, schema)
+        log.info("kept the new model for `edgefed-agent predict`")
+    except OSError as error:
+        log.warning("cannot keep the new model in %s: %s", state.folder, error.strerror)
+
+
+def run_agent(state: State, joined: Joined) -> None:
+    """Serve until SIGTERM or SIGINT, or until the server refuses this device for good."""
+    cancelled = threading.Event()
+    device = make_device(state, joined, cancelled)
+    app = client_app(lambda context: device)
+    description = link.Description(version("edgefed"), board_name(), joined.config.engine)
+
+    async def serve() -> None:
+        serving = asyncio.create_task(link.serve(joined.membership, app, cancelled, description))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        watchdog = asyncio.create_task(systemd.feed_watchdog())
+        systemd.notify("READY=1")  # Not "connected": a device must boot with its server away.
+        try:
+            with suppress(asyncio.CancelledError):
+                await serving
+        finally:
+            cancelled.set()
+            watchdog.cancel()
+
+    with state.sole_agent():
+        asyncio.run(serve())

@@ -1,0 +1,126 @@
+"""The agent's state folder. Only its owner can enter it: it holds the credential and the rows."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from edgefed_agent.config import Config
+from edgefed_agent.link import Membership
+from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.files import write_atomically
+from edgefed_common.schema import Schema
+
+VERSION = 1
+
+
+class _Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+
+
+class Joined(_Versioned, frozen=True):
+    membership: Membership
+    config: Config
+
+
+class KeptModel(_Versioned, frozen=True):
+    """One file holds both, so that a power cut cannot leave a model with another's scaling."""
+
+    tflite: bytes
+    schema: Schema
+
+
+Stored = TypeVar("Stored", bound=_Versioned)
+
+
+@dataclass(frozen=True)
+class State:
+    folder: Path
+
+    @property
+    def joined_file(self) -> Path:
+        return self.folder / "agent.json"
+
+    @property
+    def model_file(self) -> Path:
+        return self.folder / "model.json"
+
+    @property
+    def attachments(self) -> Path:
+        return self.folder / "plans"
+
+    @property
+    def row_cache(self) -> Path:
+        return self.folder / "rows"
+
+    def create(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not os.access(self.folder, os.W_OK):
+            raise InputError(f"cannot write in {self.folder}; choose another --state-dir")
+        if not any(self.folder.iterdir()):  # A folder with other uses keeps its mode.
+            self.folder.chmod(0o700)
+
+    def joined(self) -> Joined:
+        if not self.joined_file.exists():
+            raise InputError(
+                f"this device has not joined a fleet (no {self.joined_file}); run `edgefed server "
+                "invite NAME` on the server, then `edgefed-agent join TOKEN --data FILE` here"
+            )
+        return _read(self.joined_file, Joined, "invite this device again and join anew")
+
+    def model(self) -> KeptModel:
+        if not self.model_file.exists():
+            self.joined()
+            raise InputError(
+                "this device has no model yet; it receives one at the end of each training "
+                "session that it takes part in"
+            )
+        return _read(self.model_file, KeptModel, "the next training session replaces it")
+
+    def save(self, joined: Joined) -> None:
+        write_atomically(
+            self.joined_file, msgspec.json.format(msgspec.json.encode(joined)), private=True
+        )
+
+    def keep_model(self, tflite: bytes, schema: Schema) -> None:
+        content = msgspec.json.encode(KeptModel(tflite, schema))
+        write_atomically(self.model_file, content, private=True)
+
+    @contextmanager
+    def sole_agent(self) -> Iterator[None]:
+        """Two agents with one credential would take each other's place for ever."""
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise EdgefedError(
+                    f"an agent is already running from {self.folder}; stop it first"
+                ) from None
+            for partial in self.folder.glob(".*.partial"):
+                partial.unlink(missing_ok=True)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+class NewerStateError(EdgefedError):
+    """A later edgefed wrote the file, so this one must neither read nor replace it."""
+
+
+def _read(path: Path, kind: type[Stored], fix: str) -> Stored:
+    try:
+        content = path.read_text(encoding="utf-8-sig")
+        version = msgspec.json.decode(content, type=_Versioned).version
+        if version > VERSION:
+            raise NewerStateError(
+                f"{path} has format {version}, and this edgefed reads up to {VERSION}; upgrade it"
+            )
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise EdgefedError(f"{path} is damaged ({error}); {fix}") from None
