@@ -151,9 +151,10 @@ def _too_few(host: Host, settings: Settings, roll: Roll) -> EdgefedError:
     if host.simulation:
         return InputError(f"{needed} clients are needed, and there are {len(roll.members)}")
     absent = sorted({*(settings.devices or host.enrolled().values())} - {*roll.online()})
+    away = f"; absent: {listed(absent)}" if absent else ""
     return EdgefedError(
         f"only {len(roll.online())} of the {needed} devices needed came within "
-        f"{settings.longest_wait_s:g} s{f'; absent: {listed(absent)}' if absent else ''}. Start their agents "
+        f"{settings.longest_wait_s:g} s{away}. Start their agents "
         "(`edgefed-agent doctor` finds faults), or lower --min-clients"
     )
 
