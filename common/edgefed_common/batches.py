@@ -1,0 +1,41 @@
+"""An epoch's rows in training order. Both engines draw them here, so that one seed gives one result."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from edgefed_common.engine import Instructions, Labels, Rows
+from edgefed_common.layout import Floats
+from edgefed_common.plan import Plan
+
+_CHUNK_VALUES = 250_000
+
+
+class Chunk(NamedTuple):
+    """Some batches' rows. Only an epoch's last chunk can end in a partial batch."""
+
+    x: Floats
+    labels: Labels
+    row_weights: Floats
+    """Each row's factor in its batch's loss: its class's weight over the nominal batch size."""
+    keep: Floats
+    """For each row, the plan's dropout masks side by side: 0, or 1 / (1 - rate)."""
+
+
+def epoch_chunks(plan: Plan, rows: Rows, instructions: Instructions, epoch: int) -> Iterator[Chunk]:
+    random = np.random.default_rng([instructions.seed, epoch])
+    order = random.permutation(np.arange(len(rows), dtype=np.uint32))
+    sizes = [math.prod(dropout.shape) for dropout in plan.dropouts]
+    rates = np.repeat(np.array([dropout.rate for dropout in plan.dropouts], np.float32), sizes)
+    unit = plan.batch_size * max(plan.train, default=1)
+    row_values = math.prod(plan.row_shape) + plan.classes + rates.size
+    chunk_rows = unit * max(_CHUNK_VALUES // (unit * row_values), 1)
+    for start in range(0, len(rows), chunk_rows):
+        x, labels = rows.take(order[start : start + chunk_rows].astype(np.int64))
+        row_weights = np.full(len(labels), 1 / plan.batch_size, np.float32)
+        if instructions.class_weights is not None:
+            row_weights *= np.array(instructions.class_weights, np.float32)[labels]
+        kept = random.random((len(labels), rates.size), np.float32) >= rates
+        yield Chunk(x, labels, row_weights, (kept / (1 - rates)).astype(np.float32, copy=False))

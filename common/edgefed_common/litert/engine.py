@@ -1,0 +1,109 @@
+"""The engine that runs a plan."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from edgefed_common.batches import Chunk, epoch_chunks
+from edgefed_common.engine import CancelledError, Instructions, Rows
+from edgefed_common.errors import EdgefedError
+from edgefed_common.layout import Floats, Mask
+from edgefed_common.litert.runtime import Graph, padded
+from edgefed_common.plan import NEXT, Plan
+
+
+class LiteRtEngine:
+    """Fits `Engine`. One thread at a time may use it."""
+
+    def __init__(self, plan: Plan, threads: int = 1) -> None:
+        self._plan = plan
+        self._threads = threads
+        self._trainable = plan.layout.trainable()
+        self._graphs: dict[int, Graph] = {}
+        self._evaluation: Graph | None = None
+
+    def train(
+        self,
+        weights: Floats,
+        rows: Rows,
+        instructions: Instructions,
+        mask: Mask | None = None,
+        cancelled: Callable[[], bool] = bool,
+    ) -> tuple[Floats, float]:
+        if self._plan.unsupported:
+            raise EdgefedError(
+                f"no plan can train {', '.join(self._plan.unsupported)};"
+                " use `edgefed-agent run --engine keras`"
+            )
+        trainable = self._trainable
+        result = weights.copy() if mask is None else np.where(mask, weights, np.float32(0))
+        start = result[trainable]
+        settings: dict[str, Floats | float] = {
+            "weights": start,
+            "state": result[~trainable],
+            "anchor": start,
+            "mask": 1.0 if mask is None else mask[trainable].astype(np.float32),
+            "learning_rate": instructions.learning_rate,
+            "weight_decay": instructions.weight_decay,
+            "proximal_mu": instructions.proximal_mu,
+        }
+        prepared: set[Graph] = set()
+        last = None
+        loss = 0.0
+        for epoch in range(instructions.epochs):
+            loss = 0.0
+            for chunk in epoch_chunks(self._plan, rows, instructions, epoch):
+                for graph, batch in self._invocations(chunk):
+                    if cancelled():
+                        raise CancelledError
+                    if graph not in prepared:
+                        graph.put(dict.fromkeys(graph.input_shapes, 0.0) | settings)
+                        prepared.add(graph)
+                    if last:
+                        graph.put(_carried(last))
+                    graph.put(batch)
+                    graph.run()
+                    loss += graph.view("loss").item()
+                    last = graph
+        if last:
+            carried = _carried(last)
+            result[trainable] = carried["weights"]
+            result[~trainable] = carried.get("state", settings["state"])
+        return result, loss * self._plan.batch_size / max(len(rows), 1)
+
+    def log_probabilities(self, weights: Floats, x: Floats) -> Floats:
+        graph = self._evaluation = self._evaluation or Graph(self._plan.evaluate, self._threads)
+        graph.put({"weights": weights})
+        size = graph.input_shapes["x"][0]
+        result = np.empty((len(x), self._plan.classes), np.float32)
+        for start in range(0, len(x), size):
+            part = x[start : start + size]
+            graph.put({"x": padded(part, size)})
+            graph.run()
+            result[start : start + size] = graph.view("log_probabilities")[: len(part)]
+        return result
+
+    def _invocations(self, chunk: Chunk) -> Iterator[tuple[Graph, dict[str, Floats]]]:
+        """Cut a chunk into as few invocations as the plan's graphs allow."""
+        plan, count = self._plan, len(chunk.labels)
+        rows = count + -count % plan.batch_size
+        targets = np.zeros((rows, plan.classes), np.float32)
+        targets[np.arange(count), chunk.labels] = chunk.row_weights
+        inputs = {
+            "x": padded(chunk.x, rows),
+            "targets": targets,
+            "present": padded(np.ones(count, np.float32), rows),
+            "keep": padded(chunk.keep, rows),
+        }
+        start = 0
+        for steps in sorted(plan.train, reverse=True):
+            while (stop := start + steps * plan.batch_size) <= rows:
+                if steps not in self._graphs:
+                    self._graphs[steps] = Graph(plan.train[steps], self._threads)
+                yield self._graphs[steps], {name: a[start:stop] for name, a in inputs.items()}
+                start = stop
+
+
+def _carried(graph: Graph) -> dict[str, Floats]:
+    names = (name for name in graph.output_names if name.startswith(NEXT))
+    return {name.removeprefix(NEXT): graph.view(name) for name in names}

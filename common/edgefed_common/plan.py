@@ -1,0 +1,62 @@
+"""The plan: a model's training and evaluation as stateless .tflite graphs.
+
+docs/models.md describes the bytes, and each graph's inputs and outputs.
+"""
+
+import struct
+import zlib
+
+import msgspec
+
+from edgefed_common.errors import EdgefedError
+from edgefed_common.layout import Layout
+from edgefed_common.settings import Optimizer
+
+MOMENTUM = 0.9
+NEXT = "next_"
+"""An output named `next_NAME` is the following invocation's input `NAME`."""
+PHASES = ("forward", "loss", "backward", "optimizer")
+
+_MAGIC = b"EFPLAN"
+_VERSION = 1
+_HEADER = struct.Struct("<6sH")
+
+
+class Dropout(msgspec.Struct, frozen=True):
+    """A dropout layer's mask. LiteRT has no random numbers, so the engine draws it."""
+
+    layer: str
+    shape: tuple[int, ...]
+    rate: float
+
+
+class Plan(msgspec.Struct, frozen=True):
+    layout: Layout
+    row_shape: tuple[int, ...]
+    classes: int
+    optimizer: Optimizer
+    batch_size: int
+    evaluate: bytes
+    train: dict[int, bytes] = {}
+    """The training graphs, by the number of steps that one invocation takes."""
+    dropouts: tuple[Dropout, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    """The layers that no plan can train. If there are any, only the Keras engine trains."""
+
+    def to_bytes(self) -> bytes:
+        return _HEADER.pack(_MAGIC, _VERSION) + zlib.compress(msgspec.msgpack.encode(self))
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Plan":
+        if len(content) < _HEADER.size or not content.startswith(_MAGIC):
+            raise EdgefedError("this is not a plan")
+        _, version = _HEADER.unpack_from(content)
+        if version > _VERSION:
+            raise EdgefedError(
+                f"the plan has format {version}, and this edgefed reads format {_VERSION};"
+                " upgrade edgefed here to the server's version"
+            )
+        try:
+            return msgspec.msgpack.decode(zlib.decompress(content[_HEADER.size :]), type=cls)
+        except (zlib.error, msgspec.DecodeError) as error:
+            raise EdgefedError(f"the plan is damaged: {error}") from None

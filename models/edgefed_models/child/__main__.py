@@ -1,0 +1,38 @@
+"""Do one job, and answer on standard output."""
+
+import os
+import sys
+import threading
+
+import msgspec
+
+from edgefed_common.errors import InputError
+from edgefed_models.jobs import Answer, Job
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main() -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with os.fdopen(int(sys.argv[1]), "rb") as request:
+        job: Job = msgspec.msgpack.decode(request.read(), type=Job)
+    output = os.fdopen(os.dup(1), "wb")
+    # What TensorFlow prints must not mix with the answer.
+    os.dup2(2, 1)
+    from edgefed_models.child.work import do
+
+    try:
+        answer = Answer(result=do(job))
+    except InputError as error:
+        answer = Answer(refusal=str(error))
+    output.write(msgspec.msgpack.encode(answer))
+    output.flush()
+    # TensorFlow takes most of a second to shut down in good order.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""TensorFlow's converter, for models with layers that `edgefed_models.layers` does not have."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from edgefed_common.errors import InputError
+from edgefed_common.layout import Layout
+from edgefed_models.graph.flatbuffer import File
+
+_EVALUATION_ROWS = 32
+
+
+def inference_file(model: Any) -> bytes:
+    row = tf.TensorSpec((1, *model.inputs[0].shape[1:]), name="x")
+    return _converted(lambda x: model(x, training=False), [row], "y")
+
+
+def evaluation_graph(model: Any, layout: Layout, unknown: Sequence[str]) -> bytes:
+    def log_probabilities(x: Any, weights: Any) -> Any:
+        given = {
+            id(variable): tf.cast(tf.reshape(weights[span], spec.shape), variable.dtype)
+            for variable, (spec, span) in zip(model.weights, layout.spans(), strict=True)
+        }
+        values = (
+            [given.get(id(variable), variable.numpy()) for variable in variables]
+            for variables in (model.trainable_variables, model.non_trainable_variables)
+        )
+        y, _ = model.stateless_call(*values, x, training=False)
+        return tf.math.log(tf.maximum(y, np.finfo(np.float32).tiny))
+
+    rows = tf.TensorSpec((_EVALUATION_ROWS, *model.inputs[0].shape[1:]), name="x")
+    inputs = [rows, tf.TensorSpec([layout.size], name="weights")]
+    try:
+        return _converted(log_probabilities, inputs, "log_probabilities")
+    # The converter's errors have no public class.
+    except Exception:
+        raise InputError(
+            f"LiteRT cannot run {', '.join(unknown)}, so the model could be neither scored nor"
+            " exported; docs/models.md lists the layers to use instead"
+        ) from None
+
+
+def _converted(function: Callable[..., Any], inputs: list[Any], output: str) -> bytes:
+    traced = tf.function(function, autograph=False).get_concrete_function(*inputs)
+    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+    file = File(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+    graph = file.graph
+    for tensor in graph.tensors:
+        tensor.name = None
+    names = [*(spec.name for spec in inputs), output]
+    for name, index in zip(names, [*graph.inputs, *graph.outputs], strict=True):
+        graph.tensors[index].name = name
+    return file.to_bytes()

@@ -1,0 +1,173 @@
+"""Compiling a model, its loss and its optimiser into a plan. docs/models.md has the format."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from edgefed_common.layout import TensorSpec
+from edgefed_common.plan import NEXT, PHASES, Dropout, Plan
+from edgefed_common.settings import Optimizer
+from edgefed_models import layers
+from edgefed_models.architecture import Architecture, Blueprint
+from edgefed_models.graph.gradients import gradients
+from edgefed_models.graph.tensor import (
+    Tensor,
+    ancestors,
+    concatenate,
+    constant,
+    placeholder,
+    sign,
+)
+from edgefed_models.graph.writer import write
+from edgefed_models.optimizers import OPTIMIZERS, Slots
+
+# A small model's step is so short that calling it from Python shows, so it also gets a graph of
+# several steps.
+_CHAINED_STEPS = 8
+_SMALL_STEP_VALUES = 2_000_000
+_SMALL_STEP_OPERATORS = 300
+
+_EVALUATION_ROWS = range(16, 129)
+_EVALUATION_VALUES = 500_000
+
+
+def compile_plan(blueprint: Blueprint, optimizer: Optimizer, batch_size: int) -> Plan:
+    architecture = blueprint.architecture
+    plan = Plan(
+        layout=architecture.layout,
+        row_shape=architecture.input_shape,
+        classes=architecture.nodes[-1].shape[0],
+        optimizer=optimizer,
+        batch_size=batch_size,
+        evaluate=blueprint.converted or _evaluation_graph(architecture),
+        unsupported=layers.unsupported(architecture, training=True),
+    )
+    if plan.unsupported:
+        return plan
+    single = _Steps(architecture, optimizer, batch_size, 1)
+    graphs = {1: write(single.outputs())}
+    tensors = ancestors(single.outputs().values())
+    if len(tensors) < _SMALL_STEP_OPERATORS and sum(t.size for t in tensors) < _SMALL_STEP_VALUES:
+        chained = _Steps(architecture, optimizer, batch_size, _CHAINED_STEPS)
+        graphs[_CHAINED_STEPS] = write(chained.outputs())
+    return msgspec.structs.replace(plan, train=graphs, dropouts=single.dropouts)
+
+
+def compile_phases(
+    architecture: Architecture, optimizer: Optimizer, batch_size: int
+) -> dict[str, bytes]:
+    """One training step, cut after each phase: each graph does all that the one before it does."""
+    step = _Steps(architecture, optimizer, batch_size, 1)
+    whole = step.outputs()
+    cuts = [{"logits": step.logits[0]}, {"loss": whole["loss"]}]
+    cuts += [{"loss": whole["loss"], "gradient": step.gradient}, whole]
+    return {phase: write(cut) for phase, cut in zip(PHASES, cuts, strict=True)}
+
+
+def _unpacked(flat: Tensor, specs: Sequence[TensorSpec]) -> list[Tensor]:
+    tensors, start = [], 0
+    for spec in specs:
+        tensors.append(flat.slice(0, start, start + spec.size).reshape(*spec.shape or [1]))
+        start += spec.size
+    return tensors
+
+
+def _packed(tensors: Sequence[Tensor]) -> Tensor:
+    return concatenate([tensor.reshape(-1) for tensor in tensors], 0)
+
+
+def _evaluation_graph(architecture: Architecture) -> bytes:
+    weights = _unpacked(
+        placeholder("weights", architecture.layout.size), architecture.layout.tensors
+    )
+    widest = max(math.prod(node.shape) for node in architecture.nodes)
+    rows = min(max(_EVALUATION_VALUES // widest, _EVALUATION_ROWS[0]), _EVALUATION_ROWS[-1])
+    logits = layers.logits(architecture, placeholder("x", rows, *architecture.input_shape), weights)
+    return write({"log_probabilities": logits.map("LOG_SOFTMAX")})
+
+
+@dataclass
+class _Steps:
+    """A number of training steps, each starting from the weights that the one before it left."""
+
+    architecture: Architecture
+    optimizer: Optimizer
+    batch_size: int
+    count: int
+
+    def __post_init__(self) -> None:
+        architecture, rows = self.architecture, self.batch_size * self.count
+        specs = architecture.layout.tensors
+        self.trained = [spec for spec in specs if spec.trainable]
+        self.fixed = [spec for spec in specs if not spec.trainable]
+        self.dropouts = self._find_dropouts()
+        size = sum(spec.size for spec in self.trained)
+        self.weights = placeholder("weights", size)
+        self.state = placeholder("state", architecture.layout.size - size)
+        self.slots: Slots = {}
+        self.logits: list[Tensor] = []
+
+        self.anchor = placeholder("anchor", size)
+        self.mu = placeholder("proximal_mu", 1)
+        learning_rate = placeholder("learning_rate", 1)
+        self.rate = placeholder("mask", size) * learning_rate
+        self.retained = 1.0 - learning_rate * placeholder("weight_decay", 1)
+
+        self.targets = placeholder("targets", rows, architecture.nodes[-1].shape[0])
+        keep_size = sum(math.prod(dropout.shape) for dropout in self.dropouts)
+        inputs = [
+            placeholder("x", rows, *architecture.input_shape),
+            self.targets,
+            self.targets.sum(1),
+            placeholder("present", rows),
+            placeholder("keep", rows, keep_size),
+        ]
+        for batch in zip(*(tensor.split(0, self.count) for tensor in inputs), strict=True):
+            self._step(*batch)
+
+    def outputs(self) -> dict[str, Tensor]:
+        # LOG_SOFTMAX is not on XNNPACK. Once, at the end, it does not split the graph.
+        log_probabilities = concatenate(self.logits, 0).map("LOG_SOFTMAX")
+        carried = {"weights": self.weights, **self.slots}
+        if self.state.op != "input":
+            carried["state"] = self.state
+        outputs = {NEXT + name: tensor for name, tensor in carried.items()}
+        return outputs | {"loss": -(log_probabilities * self.targets).sum(0, 1)}
+
+    def _find_dropouts(self) -> tuple[Dropout, ...]:
+        layout = self.architecture.layout
+        probe = layers.Training(constant([1]))
+        x = placeholder("x", 1, *self.architecture.input_shape)
+        layers.logits(
+            self.architecture, x, _unpacked(placeholder("w", layout.size), layout.tensors), probe
+        )
+        return tuple(probe.dropouts)
+
+    def _step(
+        self, x: Tensor, targets: Tensor, row_weights: Tensor, present: Tensor, keep: Tensor
+    ) -> None:
+        architecture = self.architecture
+        trained, fixed = _unpacked(self.weights, self.trained), _unpacked(self.state, self.fixed)
+        sources = {True: iter(trained), False: iter(fixed)}
+        weights = [next(sources[spec.trainable]) for spec in architecture.layout.tensors]
+        training = layers.Training(present, keep)
+        logits = layers.logits(architecture, x, weights, training)
+        self.logits.append(logits)
+
+        # The loss is -Σ targets · log softmax(logits), and this is its gradient.
+        slope = logits.map("SOFTMAX") * row_weights - targets
+        found = dict(zip(trained, gradients(logits, slope, trained), strict=True))
+        for weight, variable in zip(weights, architecture.variables, strict=True):
+            if weight in found and variable.l1:
+                found[weight] += sign(weight) * variable.l1
+            if weight in found and variable.l2:
+                found[weight] += weight * (2 * variable.l2)
+        self.gradient = _packed(list(found.values()))
+
+        pulled = self.gradient + (self.weights - self.anchor) * self.mu
+        fall = OPTIMIZERS[self.optimizer](pulled, self.slots)
+        self.weights = self.weights * self.retained - fall * self.rate
+        if training.updates:
+            self.state = _packed([training.updates.get(tensor, tensor) for tensor in fixed])

@@ -1,0 +1,1 @@
+"""Computations on tensors of fixed shape: building, differentiating and writing them as .tflite."""

@@ -1,0 +1,110 @@
+"""Turning a computation into a .tflite file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from edgefed_models.graph.flatbuffer import File, options, schema
+from edgefed_models.graph.tensor import Tensor, ancestors, resized
+
+_ARITHMETIC = {"ADD": "Add", "SUB": "Sub", "MUL": "Mul", "DIV": "Div"}
+
+
+def write(outputs: Mapping[str, Tensor], *, open_batch: bool = False) -> bytes:
+    """Inputs and outputs carry their names, and no other tensor has one.
+
+    With `open_batch`, an interpreter may resize the input's first axis to take many rows at once.
+    """
+    file = File()
+    index: dict[Tensor, int] = {}
+    file.graph.inputs = []
+    for tensor in ancestors(outputs.values()):
+        if tensor.is_constant:
+            index[tensor] = file.add_constant(tensor.value)
+            continue
+        index[tensor] = file.add_tensor(tensor.shape, np.int32 if _whole(tensor) else np.float32)
+        if tensor.op == "input":
+            file.graph.inputs.append(index[tensor])
+            file.graph.tensors[-1].name = tensor.options["name"]
+            if open_batch:
+                file.graph.tensors[-1].shapeSignature = [-1, *tensor.shape[1:]]
+            continue
+        inputs = [index[source] for source in tensor.inputs]
+        for argument in _arguments(tensor, open_batch):
+            inputs.append(file.add_constant(np.array(argument, np.int32)))
+        file.add_operator(tensor.op, inputs, index[tensor], _options(tensor))
+    file.graph.outputs = [index[tensor] for tensor in outputs.values()]
+    for name, tensor in outputs.items():
+        file.graph.tensors[index[tensor]].name = name
+    return file.to_bytes()
+
+
+def _whole(tensor: Tensor) -> bool:
+    """Whether it holds integers: only token numbers do."""
+    return (tensor.inputs[0] if tensor.op == "RESHAPE" else tensor).op == "CAST"
+
+
+def _arguments(tensor: Tensor, open_batch: bool) -> list[Any]:
+    """The integer constants that follow an operator's other inputs."""
+    given = tensor.options
+    shape = (-1, *tensor.shape[1:]) if open_batch else tensor.shape
+    match tensor.op:
+        case "RESHAPE" | "SCATTER_ND":
+            return [shape]
+        case "TRANSPOSE":
+            return [given["order"]]
+        case "SLICE":
+            return [resized((0,) * len(shape), given["axis"], given["start"]), shape]
+        case "PAD":
+            margins = [(0, 0)] * len(shape)
+            margins[given["axis"]] = (given["before"], given["after"])
+            return [margins]
+        case "SUM" | "MEAN" | "REDUCE_MAX":
+            return [given["axes"]]
+    return []
+
+
+def _options(tensor: Tensor) -> Any:
+    given = tensor.options
+    fused = {
+        "fusedActivationFunction": getattr(
+            schema.ActivationFunctionType, given.get("activation", "NONE")
+        )
+    }
+    match tensor.op:
+        case "ADD" | "SUB" | "MUL" | "DIV":
+            return options(_ARITHMETIC[tensor.op], **fused)
+        case "FULLY_CONNECTED":
+            return options("FullyConnected", **fused)
+        case "BATCH_MATMUL":
+            return options("BatchMatMul", adjY=given["transposed"])
+        case "CONCATENATION":
+            return options("Concatenation", axis=given["axis"])
+        case "SUM" | "MEAN" | "REDUCE_MAX":
+            return options("Reducer", keepDims=True)
+        case "SOFTMAX":
+            return options("Softmax", beta=1.0)
+        case "LEAKY_RELU":
+            return options("LeakyRelu", alpha=given["slope"])
+        case "GELU" | "GATHER":
+            return options(tensor.op.title())
+        case "CONV_2D":
+            return options("Conv2D", **_window(given), **fused)
+        case "DEPTHWISE_CONV_2D":
+            multiplier = tensor.shape[-1] // tensor.inputs[0].shape[-1]
+            return options("DepthwiseConv2D", depthMultiplier=multiplier, **_window(given), **fused)
+        case "MAX_POOL_2D" | "AVERAGE_POOL_2D":
+            height, width = given["size"]
+            return options("Pool2D", filterHeight=height, filterWidth=width, **_window(given))
+    return None
+
+
+def _window(given: Mapping[str, Any]) -> dict[str, int]:
+    return {
+        "padding": getattr(schema.Padding, given["padding"].upper()),
+        "strideH": given["strides"][0],
+        "strideW": given["strides"][1],
+        "dilationHFactor": given["dilation"][0],
+        "dilationWFactor": given["dilation"][1],
+    }

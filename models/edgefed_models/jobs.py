@@ -1,0 +1,87 @@
+"""The jobs that need TensorFlow, and the child process that does one and exits."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+
+import msgspec
+
+from edgefed_common.errors import EdgefedError, InputError
+
+
+class Describe(msgspec.Struct, frozen=True, tag=True):
+    """Build or load a model and fit it to the data. The result is a `Blueprint`."""
+
+    shape: tuple[int, ...]
+    classes: int
+    vocabulary: int = 0
+    name: str = ""
+    """A built-in model's name, unless `file` has the content of a `.keras` file."""
+    file: bytes = b""
+    extend: bool = False
+    """Whether the output layer may grow for classes that come after its own."""
+
+
+class Convert(msgspec.Struct, frozen=True, tag=True):
+    """Export, with TensorFlow's converter, a model that has layers which only Keras knows."""
+
+    keras: bytes
+
+
+class Schedule(msgspec.Struct, frozen=True, tag=True):
+    """The share of the target sparsity that is reached in each round up to `end_round`."""
+
+    gradual: bool
+    end_round: int
+
+
+Job = Describe | Convert | Schedule
+
+
+class Answer(msgspec.Struct, frozen=True):
+    result: bytes = b""
+    refusal: str = ""
+
+
+_ENVIRONMENT = {
+    "KERAS_BACKEND": "tensorflow",
+    "TF_USE_LEGACY_KERAS": "0",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def run_in_child(job: Job) -> bytes:
+    if not importlib.util.find_spec("tensorflow"):
+        raise EdgefedError("compiling a model needs TensorFlow; pip install 'edgefed[server]'")
+    with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log:
+        request.write(msgspec.msgpack.encode(job))
+        request.seek(0)
+        # In a session of its own, the terminal's Ctrl-C does not reach it. It ends when its
+        # standard input closes, which this process's death brings about too.
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "edgefed_models.child", str(request.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=[request.fileno()],
+            env=os.environ | _ENVIRONMENT,
+            start_new_session=True,
+        ) as child:
+            assert child.stdout
+            try:
+                output = child.stdout.read()
+            except BaseException:
+                child.kill()
+                raise
+        if child.returncode:
+            log.seek(0)
+            lines = log.read().decode(errors="replace").strip().splitlines()
+            killed = child.returncode == -9 or not lines
+            cause = "it was killed, perhaps for lack of memory" if killed else lines[-1]
+            raise EdgefedError(f"TensorFlow failed on the model: {cause}")
+    answer = msgspec.msgpack.decode(output, type=Answer)
+    if answer.refusal:
+        raise InputError(answer.refusal)
+    return answer.result

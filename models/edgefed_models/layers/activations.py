@@ -1,0 +1,83 @@
+"""Activation functions, with Keras's default constants."""
+
+from collections.abc import Callable
+from typing import Any
+
+from edgefed_models.graph.tensor import Tensor
+from edgefed_models.layers.call import Call, UnsupportedError
+
+
+def _softplus(x: Tensor) -> Tensor:
+    # max(x, 0) + log(1 + exp(-|x|)), written so that the gradient at 0 is 1/2.
+    size = x.map("ABS")
+    return (x + size) * 0.5 + ((-size).map("EXP") + 1.0).map("LOG")
+
+
+def _elu(x: Tensor, alpha: float) -> Tensor:
+    return x.map("ELU") if alpha == 1 else x.map("ELU") * alpha + x.map("RELU") * (1 - alpha)
+
+
+def _hard_sigmoid(x: Tensor) -> Tensor:
+    return (x + 3.0).map("RELU6") * (1 / 6)
+
+
+_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda x: x,
+    "relu": lambda x: x.map("RELU"),
+    "relu6": lambda x: x.map("RELU6"),
+    "leaky_relu": lambda x: x.map("LEAKY_RELU", slope=0.2),
+    "elu": lambda x: _elu(x, 1),
+    "selu": lambda x: _elu(x, 1.6732632423543772) * 1.0507009873554805,
+    "gelu": lambda x: x.map("GELU"),
+    "silu": lambda x: x * x.map("LOGISTIC"),
+    "mish": lambda x: x * _softplus(x).map("TANH"),
+    "sigmoid": lambda x: x.map("LOGISTIC"),
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_silu": lambda x: x * _hard_sigmoid(x),
+    "tanh": lambda x: x.map("TANH"),
+    "softplus": _softplus,
+    "softsign": lambda x: x / (x.map("ABS") + 1.0),
+    "exponential": lambda x: x.map("EXP"),
+    "softmax": lambda x: x.map("SOFTMAX"),
+    "log_softmax": lambda x: x.map("LOG_SOFTMAX"),
+}
+
+
+def activate(x: Tensor, name: Any) -> Tensor:
+    if not isinstance(name, str):
+        raise UnsupportedError("a layer as its activation")
+    if name not in _FUNCTIONS:
+        raise UnsupportedError(f"activation={name}")
+    return _FUNCTIONS[name](x)
+
+
+def _relu(call: Call) -> Tensor:
+    call.require(threshold=0)
+    if call.config["negative_slope"]:
+        call.require(max_value=None)
+        return _leaky_relu(call)
+    limit = call.config["max_value"]
+    if limit is None:
+        return call.x.map("RELU")
+    if limit == 6:
+        return call.x.map("RELU6")
+    return call.x.map("RELU") - (call.x - limit).map("RELU")
+
+
+def _leaky_relu(call: Call) -> Tensor:
+    return call.x.map("LEAKY_RELU", slope=call.config["negative_slope"])
+
+
+def _softmax(call: Call) -> Tensor:
+    call.require_last_axis()
+    return call.x.map("SOFTMAX")
+
+
+LAYERS: dict[str, Callable[[Call], Tensor]] = {
+    "Activation": lambda call: activate(call.x, call.config["activation"]),
+    "ReLU": _relu,
+    "LeakyReLU": _leaky_relu,
+    "PReLU": lambda call: call.x.map("RELU") - call.weights[0] * (-call.x).map("RELU"),
+    "ELU": lambda call: _elu(call.x, call.config["alpha"]),
+    "Softmax": _softmax,
+}

@@ -1,0 +1,73 @@
+"""Batch, layer and fixed normalisation."""
+
+from collections.abc import Callable
+
+from edgefed_models.graph.tensor import Tensor, binary, constant
+from edgefed_models.layers.call import Call, UnsupportedError
+
+
+def _scale_and_shift(call: Call) -> tuple[Tensor, Tensor]:
+    weights = iter(call.weights)
+    gamma = next(weights) if call.config["scale"] else constant(1)
+    return gamma, next(weights) if call.config["center"] else constant(0)
+
+
+def _batch_normalization(call: Call) -> Tensor:
+    call.require_last_axis()
+    call.require(renorm=False)
+    gamma, beta = _scale_and_shift(call)
+    moving_mean, moving_variance = call.weights[-2:]
+    epsilon, training = call.config["epsilon"], call.training
+    if not training or not call.config["trainable"]:
+        factor = gamma * (moving_variance + epsilon).map("RSQRT")
+        return call.x * factor + (beta - moving_mean * factor)
+
+    # A row of the batch is one long row here, with the channels' values repeated along it:
+    # XNNPACK is slow on an innermost axis as short as the channels often are.
+    channels = moving_mean.size
+    x = call.x.reshape(call.x.shape[0], -1)
+    positions = x.shape[1] // channels
+    present = training.present.reshape(-1, 1)
+    share = 1.0 / (present.sum(0) * positions)
+
+    def mean_of(values: Tensor) -> Tensor:
+        return values.sum(0).reshape(positions, channels).sum(0) * share
+
+    def repeated(values: Tensor) -> Tensor:
+        return (values * constant([[1.0] * channels] * positions)).reshape(1, -1)
+
+    mean = mean_of(x * present)
+    centred = (x - repeated(mean)) * present
+    variance = mean_of(centred * centred)
+    momentum = call.config["momentum"]
+    for moving, seen in ((moving_mean, mean), (moving_variance, variance)):
+        before = training.updates.get(moving, moving)
+        training.updates[moving] = before * momentum + seen.reshape(-1) * (1 - momentum)
+    return centred * repeated(gamma * (variance + epsilon).map("RSQRT")) + repeated(beta)
+
+
+def _layer_normalization(call: Call) -> Tensor:
+    call.require(rms_scaling=False)
+    rank, given = len(call.x.shape), call.config["axis"]
+    axes = sorted(axis % rank for axis in (given if isinstance(given, list) else [given]))
+    if axes != list(range(rank - len(axes), rank)):
+        raise UnsupportedError(f"axis={given}")
+    gamma, beta = _scale_and_shift(call)
+    centred = call.x - call.x.reduce("MEAN", axes)
+    variance = (centred * centred).reduce("MEAN", axes)
+    return centred * (variance + call.config["epsilon"]).map("RSQRT") * gamma + beta
+
+
+def _normalization(call: Call) -> Tensor:
+    call.require_last_axis()
+    call.require(invert=False, mean=None)
+    mean, variance = call.weights[:2]
+    factor = binary("MAXIMUM", variance, 1e-14).map("RSQRT")
+    return call.x * factor + -mean * factor
+
+
+LAYERS: dict[str, Callable[[Call], Tensor]] = {
+    "BatchNormalization": _batch_normalization,
+    "LayerNormalization": _layer_normalization,
+    "Normalization": _normalization,
+}

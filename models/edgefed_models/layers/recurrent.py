@@ -1,0 +1,93 @@
+"""Recurrent layers, unrolled over time. A state of None is the zero state before the first step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from edgefed_models.graph.tensor import Tensor, concatenate
+from edgefed_models.layers.activations import activate
+from edgefed_models.layers.basic import affine, bias_of
+from edgefed_models.layers.call import Call, UnsupportedError
+
+
+def _projected_steps(call: Call, bias: Tensor | None) -> list[Tensor]:
+    """Each step's input times the kernel, all from one product."""
+    call.require(stateful=False, return_state=False)
+    if call.training:
+        call.require(dropout=0, recurrent_dropout=0)
+    rows, steps, _ = call.x.shape
+    projected = affine(call.x, call.weights[0], bias).reshape(rows, -1).split(1, steps)
+    return projected[::-1] if call.config["go_backwards"] else projected
+
+
+def _lstm(call: Call) -> list[Tensor]:
+    squash, gate = call.config["activation"], call.config["recurrent_activation"]
+    outputs: list[Tensor] = []
+    cell = None
+    for z in _projected_steps(call, bias_of(call)):
+        if outputs:
+            z += affine(outputs[-1], call.weights[1], None)
+        admit, forget, candidate, emit = z.split(1, 4)
+        new = activate(admit, gate) * activate(candidate, squash)
+        cell = activate(forget, gate) * cell + new if cell else new
+        outputs.append(activate(emit, gate) * activate(cell, squash))
+    return outputs
+
+
+def _gru(call: Call) -> list[Tensor]:
+    call.require(reset_after=True)
+    squash, gate = call.config["activation"], call.config["recurrent_activation"]
+    biases = bias_of(call)
+    bias, recurrent_bias = biases.reshape(-1).split(0, 2) if biases else (None, None)
+    outputs: list[Tensor] = []
+    for z in _projected_steps(call, bias):
+        update, reset, candidate = z.split(1, 3)
+        fed_back = (
+            affine(outputs[-1], call.weights[1], recurrent_bias) if outputs else recurrent_bias
+        )
+        if fed_back:
+            to_update, to_reset, to_candidate = fed_back.split(-1, 3)
+            update += to_update
+            candidate += activate(reset + to_reset, gate) * to_candidate
+        new = activate(candidate, squash)
+        change = outputs[-1] - new if outputs else -new
+        outputs.append(new + activate(update, gate) * change)
+    return outputs
+
+
+def _simple(call: Call) -> list[Tensor]:
+    outputs: list[Tensor] = []
+    for z in _projected_steps(call, bias_of(call)):
+        if outputs:
+            z += affine(outputs[-1], call.weights[1], None)
+        outputs.append(activate(z, call.config["activation"]))
+    return outputs
+
+
+_CELLS = {"LSTM": _lstm, "GRU": _gru, "SimpleRNN": _simple}
+
+
+def _recurrent(call: Call) -> Tensor:
+    if len(call.inputs) > 1:
+        raise UnsupportedError("an initial state")
+    outputs = _CELLS[call.node.kind](call)
+    return concatenate(outputs, 1) if call.config["return_sequences"] else outputs[-1]
+
+
+def _bidirectional(call: Call) -> Tensor:
+    call.require(merge_mode="concat")
+    half = len(call.weights) // 2
+    directions = []
+    for key, weights in (("layer", call.weights[:half]), ("backward_layer", call.weights[half:])):
+        kind, config = call.config[key]["class_name"], call.config[key]["config"]
+        if kind not in _CELLS or len(call.inputs) > 1:
+            raise UnsupportedError(kind)
+        outputs = _CELLS[kind](replace(call, config=config, weights=weights))
+        directions.append(outputs if config["return_sequences"] else outputs[-1:])
+    forward, backward = directions
+    pairs = zip(forward, reversed(backward), strict=True)
+    return concatenate([output for pair in pairs for output in pair], 1)
+
+
+LAYERS: dict[str, Callable[[Call], Tensor]] = dict.fromkeys(_CELLS, _recurrent) | {
+    "Bidirectional": _bidirectional
+}

@@ -1,0 +1,115 @@
+"""Convolutions and pooling over one or two axes."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from edgefed_models.graph.tensor import Tensor, binary, concatenate, constant, resized, total
+from edgefed_models.layers.activations import activate
+from edgefed_models.layers.basic import affine, bias_of
+from edgefed_models.layers.call import Call
+from edgefed_models.layers.window import Window
+
+_BELOW_ALL = -1e30
+
+
+def _window(call: Call) -> Window:
+    config = call.config
+    size = tuple(config.get("kernel_size") or config["pool_size"])
+    dilation = tuple(config.get("dilation_rate", [1] * len(size)))
+    return Window(size, tuple(config["strides"]), dilation, config["padding"])
+
+
+def _convolve(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    if kernel.is_constant:
+        filters = kernel.shape[-1]
+        kernel = kernel.reshape(-1, *kernel.shape[-3:]).transpose(3, 0, 1, 2)
+        return window.native("CONV_2D", x, [kernel, bias or constant(np.zeros(filters))], filters)
+    for axis in window.axes:
+        x = concatenate(window.taps(x, axis), -1)
+    return affine(x, kernel, bias)
+
+
+def _convolve_channels(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    channels, multiplier = kernel.shape[-2:]
+    filters = channels * multiplier
+    if kernel.is_constant:
+        constants = [
+            kernel.reshape(1, -1, window.size[-1], filters),
+            bias or constant(np.zeros(filters)),
+        ]
+        return window.native("DEPTHWISE_CONV_2D", x, constants, filters)
+    taps = [x]
+    for axis in reversed(window.axes):
+        taps = [tap for outer in taps for tap in window.taps(outer, axis)]
+    factors = kernel.reshape(-1, channels, multiplier).split(0, len(taps))
+    products = (t.reshape(-1, channels, 1) * f for t, f in zip(taps, factors, strict=True))
+    y = total(products).reshape(*taps[0].shape[:-1], filters)
+    return y + bias if bias else y
+
+
+def _convolution(call: Call) -> Tensor:
+    call.require(groups=1)
+    y = _convolve(call.x, _window(call), call.weights[0], bias_of(call))
+    return activate(y, call.config["activation"])
+
+
+def _depthwise(call: Call) -> Tensor:
+    y = _convolve_channels(call.x, _window(call), call.weights[0], bias_of(call))
+    return activate(y, call.config["activation"])
+
+
+def _separable(call: Call) -> Tensor:
+    y = _convolve_channels(call.x, _window(call), call.weights[0], None)
+    ones = (1,) * (len(y.shape) - 2)
+    y = _convolve(y, Window(ones, ones, ones, "valid"), call.weights[1], bias_of(call))
+    return activate(y, call.config["activation"])
+
+
+def _max_pooling(call: Call) -> Tensor:
+    x, window = call.x, _window(call)
+    if not call.training:
+        return window.native("MAX_POOL_2D", x, [], x.shape[-1])
+    for axis in window.axes:
+        taps = window.taps(x, axis, _BELOW_ALL)
+        x = functools.reduce(functools.partial(binary, "MAXIMUM"), taps)
+    return x
+
+
+def _average_pooling(call: Call) -> Tensor:
+    x, window = call.x, _window(call)
+    if not call.training:
+        return window.native("AVERAGE_POOL_2D", x, [], x.shape[-1])
+    for axis in window.axes:
+        shares = 1 / np.array(window.counts(x.shape[axis], axis))
+        along_axis = shares.reshape(resized((1,) * len(x.shape), axis, -1))
+        even = np.all(shares == shares[0])
+        x = total(window.taps(x, axis)) * constant(shares[0] if even else along_axis)
+    return x
+
+
+def _global_pooling(op: str, call: Call) -> Tensor:
+    rows, *lengths, channels = call.x.shape
+    image = call.x.reshape(rows, -1, lengths[-1], channels)
+    return image.reduce(op, (1, 2))
+
+
+def _zero_padding(call: Call) -> Tensor:
+    x = call.x
+    for axis, margins in enumerate(np.reshape(call.config["padding"], (-1, 2)).tolist(), 1):
+        x = x.pad(axis, *margins)
+    return x
+
+
+_KINDS: dict[str, Callable[[Call], Tensor]] = {
+    "Conv": _convolution,
+    "DepthwiseConv": _depthwise,
+    "SeparableConv": _separable,
+    "MaxPooling": _max_pooling,
+    "AveragePooling": _average_pooling,
+    "GlobalMaxPooling": functools.partial(_global_pooling, "REDUCE_MAX"),
+    "GlobalAveragePooling": functools.partial(_global_pooling, "MEAN"),
+    "ZeroPadding": _zero_padding,
+}
+LAYERS = {f"{kind}{rank}D": lower for kind, lower in _KINDS.items() for rank in (1, 2)}

@@ -1,0 +1,96 @@
+"""The server's `Toolchain`, on Keras. Importing it does not import TensorFlow."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.layout import Floats
+from edgefed_common.schema import Schema
+from edgefed_common.settings import Settings
+from edgefed_common.toolchain import Compiled, Exported, Ranges
+from edgefed_models import compiler, export, keras_file, layers
+from edgefed_models.architecture import Architecture, Blueprint
+from edgefed_models.cache import cached
+from edgefed_models.catalogue import read_model
+from edgefed_models.initializers import starting_weights
+from edgefed_models.jobs import Convert, Describe, Job, Schedule, run_in_child
+from edgefed_models.quantize import quantize
+
+_TEMPLATE_VERSION = 1
+
+
+class KerasToolchain:
+    """TensorFlow starts only for a model or a pruning schedule that the cache has not seen."""
+
+    def __init__(self, run_job: Callable[[Job], bytes] = run_in_child) -> None:
+        self._run_job = run_job
+
+    def compile(self, settings: Settings, schema: Schema) -> Compiled:
+        blueprint = self._blueprint(settings, schema)
+        architecture = blueprint.architecture
+        recipe = (architecture, blueprint.converted, settings.optimizer, settings.batch_size)
+        plan = cached(
+            recipe,
+            lambda: compiler.compile_plan(
+                blueprint, settings.optimizer, settings.batch_size
+            ).to_bytes(),
+        )
+        weights = starting_weights(blueprint, settings.seed)
+        return Compiled(
+            plan=plan,
+            keras=keras_file.with_weights(blueprint.keras, architecture, weights),
+            weights=weights.tobytes(),
+            sparsity=self._sparsity(settings),
+            export_template=bytes([_TEMPLATE_VERSION]) + msgspec.msgpack.encode(architecture),
+        )
+
+    def compile_phases(self, settings: Settings, schema: Schema) -> dict[str, bytes]:
+        """The graphs that `edgefed_common.litert.time_phases` takes."""
+        architecture = self._blueprint(settings, schema).architecture
+        if unsupported := layers.unsupported(architecture, training=True):
+            raise InputError(f"no plan can train {', '.join(unsupported)}, so none can be timed")
+        return compiler.compile_phases(architecture, settings.optimizer, settings.batch_size)
+
+    def export(self, compiled: Compiled, weights: Floats) -> Exported:
+        if compiled.export_template[0] > _TEMPLATE_VERSION:
+            raise EdgefedError("a newer edgefed compiled this model; upgrade edgefed to export it")
+        architecture = msgspec.msgpack.decode(compiled.export_template[1:], type=Architecture)
+        keras = keras_file.with_weights(compiled.keras, architecture, weights)
+        if layers.unsupported(architecture, training=False):
+            float32 = self._run_job(Convert(keras))
+        else:
+            float32 = export.float32_file(architecture, weights)
+        return Exported(keras=keras, float32=float32, float16=export.float16_file(float32))
+
+    def quantize(self, float32: bytes, ranges: Ranges) -> bytes:
+        return quantize(float32, ranges)
+
+    def _blueprint(self, settings: Settings, schema: Schema) -> Blueprint:
+        content = read_model(settings.model)
+        from_a_run = Path(settings.model).expanduser().with_name("model.json").is_file()
+        job = Describe(
+            name="" if content else settings.model,
+            file=content or b"",
+            shape=schema.shape,
+            classes=len(schema.classes),
+            vocabulary=schema.vocabulary,
+            extend=content is not None and from_a_run,
+        )
+        try:
+            return msgspec.msgpack.decode(cached(job, lambda: self._run_job(job)), type=Blueprint)
+        except InputError as error:
+            raise InputError(f"{settings.model}: {error}") from None
+
+    def _sparsity(self, settings: Settings) -> tuple[float, ...]:
+        if not settings.prune:
+            return ()
+        gradual = settings.prune_schedule == "gradual"
+        # Rounded first, because 0.07 * 100 is a hair above 7.
+        end_round = max(math.ceil(round(settings.prune_end * settings.rounds, 9)), 1)
+        job = Schedule(gradual, end_round if gradual else 1)
+        shares = msgspec.msgpack.decode(cached(job, lambda: self._run_job(job)), type=list[float])
+        shares += shares[-1:] * (settings.rounds + 1 - len(shares))
+        return tuple(share * settings.prune for share in shares)
