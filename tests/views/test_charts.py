@@ -51,8 +51,6 @@ def test_any_values_stay_inside_the_chart_with_few_distinct_ticks(values, from_z
         (figures.duration, 0.0078, "7.80 ms"),
         (figures.duration, 119.7, "2 min 0 s"),
         (figures.duration, 7260, "2 h 1 min"),
-        (figures.epsilon, 8.0, "8.00"),
-        (figures.epsilon, 0.101, "0.11"),
         (figures.percent, 0, "0.0%"),
         (figures.percent, None, "\N{EN DASH}"),
     ],

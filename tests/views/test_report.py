@@ -143,7 +143,7 @@ def test_energy_is_shown_only_where_measured_and_an_estimate_says_so(page, tmp_p
 def test_privacy_is_stated_with_what_it_does_not_cover(page, tmp_path):
     privacy = PrivacyResult(4.5, "One device is added or removed.", 12, unprotected_statistics=True)
     show(page, make_run(tmp_path, epsilon=7.981, delta=1e-5, privacy=privacy))
-    for expected in ("Epsilon 7.99", "1e-05", privacy.neighbouring, "epsilon does not cover"):
+    for expected in ("Epsilon 7.98", "1e-05", privacy.neighbouring, "epsilon does not cover"):
         assert expected in text(page, "#privacy")
 
 

@@ -16,7 +16,6 @@ def learning_curves(
     windows: Sequence[Window],
     window_size: int,
     best_round: int | None,
-    planned_rounds: int = 0,
 ) -> list[Chart]:
     done = rounds[-1].round if rounds else 0
     skips_start = done > _ROUNDS_THAT_SHOW_THE_START and best_round != 0
@@ -38,7 +37,7 @@ def learning_curves(
                     _series("held-out rows", shown, client, factor),
                     _series("test rows", shown, server, factor, "second"),
                 ],
-                max(done, planned_rounds),
+                done,
                 unit=unit,
                 bands=_bands(windows, window_size),
                 best_round=best_round,

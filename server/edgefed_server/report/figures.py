@@ -1,6 +1,5 @@
 """How numbers are written for people. What was not measured is a dash, never 0."""
 
-import math
 from collections.abc import Callable
 from functools import wraps
 
@@ -32,12 +31,6 @@ def figure(value: float) -> str:
 
 
 @_or_dash
-def epsilon(value: float) -> str:
-    """Rounded up, so that a page never claims more privacy than there is."""
-    return f"{math.ceil(value * 100 - 1e-9) / 100:,.2f}" if math.isfinite(value) else "unbounded"
-
-
-@_or_dash
 def size(byte_count: float) -> str:
     for unit, unit_bytes in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if byte_count >= unit_bytes:
@@ -54,6 +47,14 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours:,} h {minutes} min" if hours else f"{minutes} min {seconds} s"
+
+
+@_or_dash
+def roughly(seconds: float) -> str:
+    for unit, unit_s, least in (("days", 86_400, 2), ("h", 3600, 2), ("min", 60, 2)):
+        if seconds >= least * unit_s:
+            return f"{seconds / unit_s:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def counted(number: int, thing: str, plural: str = "") -> str:

@@ -1,0 +1,122 @@
+"""Prometheus metrics, read from a snapshot at each scrape. What was not measured has no sample."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+
+from edgefed_server.daemon.status import Run
+from edgefed_server.dashboard.snapshot import Snapshot
+
+Labels = dict[str, str]
+Samples = Iterable[tuple[Labels, float | None]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Collector:
+    snapshot: Snapshot
+
+    def collect(self) -> Iterator[Metric]:
+        for gauges in (_server, _devices, _session, _models):
+            yield from gauges(self.snapshot)
+
+
+def metrics_text(snapshot: Snapshot) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Collector(snapshot))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+def _gauge(name: str, meaning: str, samples: Samples) -> Metric:
+    metric = Metric(f"edgefed_{name}", meaning, "gauge")
+    for labels, value in samples:
+        if value is not None:
+            metric.add_sample(metric.name, labels, float(value))
+    return metric
+
+
+def _server(snapshot: Snapshot) -> Iterator[Metric]:
+    status = snapshot.status
+    yield _gauge("info", "The server's version.", [({"version": status.version}, 1)])
+    yield _gauge("problems", "Things that need attention.", [({}, len(snapshot.problems))])
+    yield _gauge("sessions_running", "1 during a training session.", [({}, bool(status.running))])
+    yield _gauge("sessions_queued", "Training sessions that wait.", [({}, len(status.queued))])
+    yield _gauge(
+        "schedule_last_success",
+        "1 if the schedule's last run published a model.",
+        (({"model": one.name}, _published(one.last)) for one in status.schedules),
+    )
+
+
+def _published(run: Run | None) -> bool | None:
+    return None if run is None else run.published is not None
+
+
+def _devices(snapshot: Snapshot) -> Iterator[Metric]:
+    devices = [({"device": one.name}, one) for one in snapshot.status.devices if not one.revoked]
+    for name, field, meaning in (
+        ("online", "online", "1 while the agent is connected."),
+        ("last_seen_timestamp_seconds", "last_seen", "When the agent was last heard."),
+        ("epsilon", "epsilon", "Privacy spent over all training sessions."),
+    ):
+        samples = ((labels, getattr(one, field)) for labels, one in devices)
+        yield _gauge(f"device_{name}", meaning, samples)
+    for name, field, factor, meaning in (
+        ("cpu_seconds", "cpu_seconds", 1, "CPU time"),
+        ("ram_bytes", "ram_mb", 1e6, "Resident memory"),
+        ("temperature_celsius", "temperature_c", 1, "Temperature"),
+        ("energy_joules", "energy_joules", 1, "Energy, measured or estimated,"),
+    ):
+        values = ((labels, getattr(one.last_measured, field, None)) for labels, one in devices)
+        samples = ((labels, value and value * factor) for labels, value in values)
+        yield _gauge(f"device_{name}", f"{meaning} in the device's last round.", samples)
+
+
+def _session(snapshot: Snapshot) -> Iterator[Metric]:
+    progress = snapshot.progress
+    if not (progress.started and progress.rounds):
+        return
+    last = progress.rounds[-1]
+    yield _gauge("session_round", "The last round done.", [({}, last.round)])
+    yield _gauge("session_rounds", "The rounds planned.", [({}, progress.started.rounds)])
+    yield _gauge("session_round_seconds", "The last round's length.", [({}, last.round_seconds)])
+    yield _gauge(
+        "session_clients",
+        "The last round's clients.",
+        [({"result": "ok"}, last.clients_ok), ({"result": "failed"}, last.clients_failed)],
+    )
+    yield _gauge(
+        "session_accuracy",
+        "The last round's accuracy, from 0 to 1.",
+        [({"rows": "held_out"}, last.client_accuracy), ({"rows": "test"}, last.server_accuracy)],
+    )
+    yield _gauge(
+        "session_loss",
+        "The last round's loss.",
+        [({"rows": "held_out"}, last.client_loss), ({"rows": "test"}, last.server_loss)],
+    )
+    yield _gauge("session_epsilon", "Privacy spent so far.", [({}, progress.epsilon)])
+
+
+def _models(snapshot: Snapshot) -> Iterator[Metric]:
+    listings = [({"model": model.listing.name}, model.listing) for model in snapshot.models]
+    yield _gauge(
+        "model_live_version",
+        "The version that the provider serves as latest.",
+        ((labels, listing.live) for labels, listing in listings),
+    )
+    yield _gauge(
+        "model_held_back",
+        "1 if the last model offered was held back.",
+        ((labels, listing.held_back is not None) for labels, listing in listings),
+    )
+    yield _gauge(
+        "model_esp32s",
+        "Devices by the version in their last poll.",
+        (
+            ({"model": model.listing.name, "version": str(version or "other")}, number)
+            for model in snapshot.models
+            for version, number in model.esp32s.items()
+        ),
+    )

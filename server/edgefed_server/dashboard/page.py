@@ -1,0 +1,69 @@
+"""The dashboard is one page, rendered here; its script only fetches it again."""
+
+import base64
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+
+from edgefed_server.config import Config
+from edgefed_server.dashboard.snapshot import Snapshot
+from edgefed_server.report.curves import learning_curves
+from edgefed_server.report.pages import templates
+
+_MOST_ESP32S_SHOWN = 200
+
+
+def render_dashboard(snapshot: Snapshot, config: Config) -> str:
+    status, progress = snapshot.status, snapshot.progress
+    window_size = status.settings.early_stop_window if status.settings else 0
+    charts = learning_curves(
+        progress.rounds,
+        progress.windows,
+        window_size,
+        progress.summary.best_round if progress.summary else None,
+    )
+    live = {model.listing.name: model.listing.live for model in snapshot.models}
+    polls = sorted(
+        snapshot.polls,
+        key=lambda poll: (not poll.refusal, poll.model_version == live.get(poll.model)),
+    )
+    return (
+        _templates()
+        .get_template("dashboard.html")
+        .render(
+            config=config,
+            status=status,
+            problems=snapshot.problems,
+            progress=progress,
+            charts=charts,
+            window_size=window_size,
+            models=snapshot.models,
+            live=live,
+            polls=polls,
+            most_polls=_MOST_ESP32S_SHOWN,
+            script=_script(),
+        )
+    )
+
+
+@cache
+def content_policy() -> str:
+    """The page's own script may run and fetch the page. Nothing else may run or load."""
+    digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+    )
+
+
+@cache
+def _script() -> str:
+    return Path(__file__).with_name("refresh.js").read_text(encoding="utf-8")
+
+
+@cache
+def _templates() -> Environment:
+    loaders = [PackageLoader(f"edgefed_server.{package}") for package in ("dashboard", "report")]
+    return templates().overlay(loader=ChoiceLoader(loaders))

@@ -1,0 +1,86 @@
+"""The routes. Whatever reads the disk or renders runs off the loop that serves the fleet."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from edgefed_common.errors import EdgefedError
+from edgefed_server.daemon.status import Status
+from edgefed_server.dashboard.access import check_access
+from edgefed_server.dashboard.metrics import metrics_text
+from edgefed_server.dashboard.page import content_policy, render_dashboard
+from edgefed_server.dashboard.snapshot import Snapshot, take_snapshot
+from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.publishing.polls import PollRecord
+from edgefed_server.state import ServerState
+
+log = logging.getLogger(__name__)
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+# A run folder can be anywhere, so its page is kept from running scripts on this origin.
+_REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+def add_dashboard(
+    app: web.Application,
+    state: ServerState,
+    status: Callable[[], Status],
+    registry: Catalog,
+    polls: PollRecord,
+) -> None:
+    async def admitted(request: web.Request) -> Snapshot:
+        check_access(request, state)
+        try:
+            return await asyncio.to_thread(take_snapshot, status, registry, polls)
+        except EdgefedError as error:
+            raise web.HTTPServiceUnavailable(text=f"{error}\n", headers=_HEADERS) from None
+
+    async def dashboard(request: web.Request) -> web.Response:
+        page = await asyncio.to_thread(render_dashboard, await admitted(request), state.config)
+        return _html(page.encode(errors="replace"), content_policy())
+
+    async def report(request: web.Request) -> web.Response:
+        runs = {str(run.id): run for run in (await admitted(request)).status.past}
+        run = runs.get(request.match_info["id"])
+        page = await asyncio.to_thread(_read_report, Path(run.folder)) if run else None
+        if page is None:
+            raise web.HTTPNotFound(text="This run has no report, or its folder has gone.\n")
+        return _html(page, _REPORT_POLICY)
+
+    async def metrics(request: web.Request) -> web.Response:
+        text = await asyncio.to_thread(metrics_text, await admitted(request))
+        return web.Response(
+            body=text, headers=_HEADERS | {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    async def health(_: web.Request) -> web.Response:
+        """It asks for no secret, so it gives no detail."""
+        try:
+            await asyncio.to_thread(status)
+        except EdgefedError as error:
+            log.warning("The health check failed: %s", error)
+            return web.Response(status=503, text="unhealthy\n", headers=_HEADERS)
+        return web.Response(text="ok\n", headers=_HEADERS)
+
+    app.router.add_get("/", dashboard)
+    app.router.add_get("/runs/{id}/report.html", report)
+    app.router.add_get("/metrics", metrics)
+    app.router.add_get("/health", health)
+
+
+def _html(page: bytes, policy: str) -> web.Response:
+    headers = _HEADERS | {"Content-Security-Policy": policy}
+    return web.Response(body=page, content_type="text/html", charset="utf-8", headers=headers)
+
+
+def _read_report(folder: Path) -> bytes | None:
+    path = folder / "report.html"
+    try:
+        # A link would let whoever owns the folder publish any file that the server can read.
+        return None if path.is_symlink() else path.read_bytes()
+    except OSError:
+        return None

@@ -1,0 +1,82 @@
+"""What the server is doing at one moment, gathered for the page and for the metrics."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from edgefed_common.errors import EdgefedError
+from edgefed_server.daemon.status import Status
+from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
+from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.publishing.polls import Poll, PollRecord
+from edgefed_server.publishing.versions import ModelListing
+from edgefed_server.records import RoundRecord, Summary, Window
+
+
+@dataclass
+class Progress:
+    """How far a training session has come."""
+
+    started: Started | None = None
+    waiting: Waiting | None = None
+    rounds: list[RoundRecord] = field(default_factory=list)
+    windows: list[Window] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    epsilon: float | None = None
+    summary: Summary | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    listing: ModelListing
+    esp32s: Counter[int | None]
+    """By the version in their last poll. None gathers those with no model or an unlisted one."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    status: Status
+    problems: list[str]
+    progress: Progress
+    models: list[Model]
+    polls: list[Poll]
+
+
+def take_snapshot(
+    read_status: Callable[[], Status], registry: Catalog, polls: PollRecord
+) -> Snapshot:
+    status, polled = read_status(), polls.devices()
+    try:
+        listings, problems = registry.listing(), status.problems
+    except EdgefedError as error:
+        listings, problems = [], [*status.problems, str(error)]
+    models = [Model(listing, _esp32s(listing, polled)) for listing in listings]
+    return Snapshot(status, problems, _progress(status.events), models, polled)
+
+
+def _esp32s(listing: ModelListing, polls: Iterable[Poll]) -> Counter[int | None]:
+    # Polls are not authenticated, so a claimed version never becomes a row or a metric's label.
+    listed = {version.version for version in listing.versions}
+    claimed = (poll.model_version for poll in polls if poll.model == listing.name)
+    return Counter(number if number in listed else None for number in claimed)
+
+
+def _progress(events: Iterable[Event]) -> Progress:
+    progress = Progress()
+    for event in events:
+        progress.waiting = event if isinstance(event, Waiting) else None
+        match event:
+            case Started():
+                progress.started, progress.rounds = event, list(event.history)
+            case RoundDone():
+                progress.rounds.append(event.record)
+                progress.windows += [event.window] if event.window else []
+                progress.epsilon = event.epsilon
+            case Notice():
+                progress.notices.append(event.text)
+            case Finished():
+                progress.summary, progress.windows = event.summary, list(event.summary.windows)
+                progress.epsilon = event.summary.epsilon
+            case Waiting() | LeftOut():
+                pass  # Each device's status says why it was left out.
+    return progress
