@@ -60,6 +60,10 @@ class Device:
                 if request.keep:
                     self.keep(request.model, schema)
                 return self._score(exported(request.model), schema, data)
+            case messages.BenchRequest():
+                from edgefed_agent import bench
+
+                return bench.answer(self, request, data)
             case _:
                 return messages.SurveyReply(self.name, self.engines.name, data.survey())
 

@@ -14,7 +14,7 @@ class Engines(threading.local):
 
     def __init__(self, name: EngineName = "litert", threads: int = 1) -> None:
         self.name = name
-        self._threads = threads
+        self.threads = threads
         self._last: tuple[bytes, Engine, Layout] | None = None
 
     def load(self, plan: bytes, keras: bytes = b"") -> tuple[Engine, Layout]:
@@ -26,7 +26,7 @@ class Engines(threading.local):
 
     def _start(self, plan: Plan, keras: bytes) -> Engine:
         if self.name == "litert":
-            return LiteRtEngine(plan, self._threads)
+            return LiteRtEngine(plan, self.threads)
         from edgefed_agent.keras_engine import KerasEngine
 
-        return KerasEngine(plan, keras, self._threads)
+        return KerasEngine(plan, keras, self.threads)

@@ -17,20 +17,19 @@ def _unmeasured() -> None:
 class Meter:
     cpu_clock: Callable[[], float] = time.process_time
     """The counter behind psutil's CPU times, without their 10 ms steps: an epoch can be shorter."""
-    joules: Callable[[], float | None] = _unmeasured
-    """The energy used since some fixed moment."""
+    start_energy: Callable[[], Callable[[], float | None]] = lambda: _unmeasured
+    """Starts measuring, and returns the function that stops and gives the joules."""
     energy_estimated: bool = False
     temperature_c: Callable[[], float | None] = _unmeasured
 
     def start(self) -> Callable[[], Usage]:
         """Returns a function that gives the usage since this call."""
-        joules_before = self.joules()
+        stop_energy = self.start_energy()
         started, cpu_before = time.perf_counter(), self.cpu_clock()
 
         def usage() -> Usage:
             seconds, cpu_seconds = time.perf_counter() - started, self.cpu_clock() - cpu_before
-            joules = self.joules()
-            energy = None if joules is None or joules_before is None else joules - joules_before
+            energy = stop_energy()
             return Usage(
                 seconds=seconds,
                 cpu_seconds=cpu_seconds,

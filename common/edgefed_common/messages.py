@@ -1,4 +1,4 @@
-"""The five things that a server asks of an agent, and the answers.
+"""What a server asks of an agent, and the answers.
 
 A request or a reply is one MessagePack body, whatever grid carries it. A change that an older
 peer would misread needs a new `VERSION`; a new field with a default does not.
@@ -24,6 +24,7 @@ DECLINED = 101
 
 EngineName = Literal["litert", "keras"]
 Encoding = Literal["float32", "float16", "int8"]
+Phase = Literal["data", "forward", "loss", "backward", "optimizer"]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 ShortText = Annotated[str, Meta(max_length=128)]
 
@@ -88,12 +89,20 @@ class ScoreRequest(FileRequest, frozen=True, kw_only=True):
     """This is the training session's result: the agent keeps it for `predict`."""
 
 
+class BenchRequest(WeightsRequest, frozen=True, kw_only=True):
+    message_type = "query.bench"
+
+    phases: dict[str, bytes]
+    """The training step, cut after each phase."""
+
+
 REQUESTS: tuple[type[Request], ...] = (
     SurveyRequest,
     TrainRequest,
     EvaluateRequest,
     CalibrateRequest,
     ScoreRequest,
+    BenchRequest,
 )
 
 
@@ -137,4 +146,15 @@ class CalibrateReply(msgspec.Struct, frozen=True):
     ranges: Ranges
 
 
-Reply = SurveyReply | TrainReply | ScoreReply | CalibrateReply
+class BenchReply(msgspec.Struct, frozen=True):
+    board: ShortText
+    engine: EngineName
+    threads: Annotated[int, Meta(ge=1, le=4096)]
+    samples: Annotated[int, Meta(ge=1, le=10**12)]
+    usage: Usage
+    """What training on those samples cost."""
+    phase_seconds: dict[Phase, Amount]
+    """For one minibatch. The Keras engine's step is not divided, so it gives data alone."""
+
+
+Reply = SurveyReply | TrainReply | ScoreReply | CalibrateReply | BenchReply

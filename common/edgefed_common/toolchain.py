@@ -40,6 +40,10 @@ class Exported(msgspec.Struct, frozen=True):
 class Toolchain(Protocol):
     def compile(self, settings: Settings, schema: Schema) -> Compiled: ...
 
+    def compile_phases(self, settings: Settings, schema: Schema) -> dict[str, bytes]:
+        """The training step cut after each phase, for a device to time."""
+        ...
+
     def export(self, compiled: Compiled, weights: Floats) -> Exported: ...
 
     def quantize(self, float32: bytes, ranges: Ranges) -> bytes:

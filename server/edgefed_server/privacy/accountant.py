@@ -33,13 +33,15 @@ class Accountant(msgspec.Struct, frozen=True):
             relation = dp.NeighboringRelation.ADD_OR_REMOVE_ONE
             event = dp.PoissonSampledDpEvent(self.rate, dp.GaussianDpEvent(noise_multiplier))
         else:
-            # Replacing a device moves the sum by up to twice the clip norm.
+            noise_multiplier /= 2  # Replacing a device moves the sum by twice the clip norm.
             relation = dp.NeighboringRelation.REPLACE_ONE
             event = dp.SampledWithoutReplacementDpEvent(
-                self.population, self.planned, dp.GaussianDpEvent(noise_multiplier / 2)
+                self.population, self.planned, dp.GaussianDpEvent(noise_multiplier)
             )
         accountant = dp.rdp.RdpAccountant(neighboring_relation=relation)
-        return float(accountant.compose(event, releases).get_epsilon(self.delta))
+        amplified = float(accountant.compose(event, releases).get_epsilon(self.delta))
+        # With little noise, Renyi accounting loses more than sampling gains. Both bounds hold.
+        return min(amplified, composed_epsilon([noise_multiplier] * releases, self.delta))
 
     def noise_for(self, epsilon: float, releases: int) -> float:
         """The least noise multiplier, to 0.1%, that keeps these releases within the budget."""

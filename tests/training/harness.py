@@ -1,0 +1,85 @@
+"""A real training session on the in-process grid, in which a test can tamper with replies."""
+
+import threading
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import msgspec
+
+from edgefed.simulation.grid import InProcessGrid
+from edgefed.simulation.scenario import Scenario
+from edgefed_agent.client_app import client_app
+from edgefed_agent.device import Device
+from edgefed_common.data import DataOptions, hold_out
+from edgefed_common.settings import Settings
+from edgefed_models.toolchain import KerasToolchain
+from edgefed_server.privacy.ledger import Ledger
+from edgefed_server.run_folder import RunFolder
+from edgefed_server.training.host import Host
+from edgefed_server.training.session import resume_session, start_session
+
+
+@dataclass
+class TamperedDevice(Device):
+    tamper: object = None
+
+    def answer(self, request):
+        return self.tamper(self.name, request, super().answer(request))
+
+
+@dataclass
+class Harness:
+    table: object
+    path: object
+    clients: int = 4
+    partition: str = "iid"
+    simulated: bool = True
+    tamper: object = lambda name, request, reply: reply
+    on_event: object = lambda event: None
+    ledger: Ledger = field(default_factory=Ledger)
+    stop: threading.Event = field(default_factory=threading.Event)
+    events: list = field(default_factory=list)
+
+    @property
+    def folder(self):
+        return RunFolder(self.path)
+
+    def run(self, **values):
+        self.settings = Settings(**{"rounds": 4, "early_stop_window": 0, **values})
+        return self._with_host(start_session, self.settings, DataOptions())
+
+    def resume(self):
+        self.stop.clear()
+        return self._with_host(resume_session)
+
+    def _with_host(self, session, *arguments):
+        scenario = Scenario.divide(
+            self.table, self.partition, self.clients, self.settings, DataOptions()
+        )
+        devices = {
+            node: TamperedDevice(name, lambda *_, d=hold_out(table): d, tamper=self.tamper)  # noqa: B008
+            for node, (name, table) in enumerate(scenario.clients.items(), 1)
+        }
+        app = client_app(lambda context: devices[context.node_id])
+        with closing(InProcessGrid(app, devices, workers=1)) as grid:
+            host = Host(
+                grid,
+                KerasToolchain(),
+                tell=lambda event: (self.events.append(event), self.on_event(event)),
+                stop=self.stop,
+                ledger=self.ledger,
+                simulation=scenario.simulation if self.simulated else None,
+            )
+            return session(host, *arguments, self.folder)
+
+
+def changing(reply_type, who, **changes):
+    """A tamper that replaces fields of these clients' replies, by values or by functions of them."""
+
+    def tamper(name, request, reply):
+        if name not in who or not isinstance(reply, reply_type):
+            return reply
+        fields = {key: new(reply) if callable(new) else new for key, new in changes.items()}
+        return msgspec.structs.replace(reply, **fields)
+
+    return tamper
