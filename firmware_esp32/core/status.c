@@ -1,0 +1,24 @@
+#include "core/status.h"
+
+const char *ef_status_text(ef_status status) {
+    switch (status) {
+    case EF_OK: return "ok";
+    case EF_NOT_A_BUNDLE: return "not a bundle";
+    case EF_NEWER_FORMAT: return "bundle format needs newer firmware";
+    case EF_DAMAGED_BUNDLE: return "damaged bundle";
+    case EF_TRUNCATED: return "not the size that its header gives";
+    case EF_TOO_LARGE: return "larger than the flash slot";
+    case EF_OTHER_MODEL: return "made for another model name";
+    case EF_NOT_NEWER: return "older than the live version";
+    case EF_UNKNOWN_KEY: return "signed with an unknown key";
+    case EF_RETIRED_KEY: return "signed with a retired key";
+    case EF_BAD_SIGNATURE: return "bad signature";
+    case EF_MISSING_FEATURE: return "the sensor lacks a feature";
+    case EF_DAMAGED_MODEL: return "damaged model";
+    case EF_UNSUPPORTED_MODEL: return "the engine cannot run this model";
+    case EF_ARENA_TOO_SMALL: return "needs a larger arena";
+    case EF_WRONG_TEST_OUTPUT: return "wrong output for a test input";
+    case EF_FLASH_FAILED: return "flash write failed";
+    }
+    return "unknown";
+}

@@ -1,0 +1,57 @@
+"""Running the firmware's engine on quantised rows: on rv32imc under QEMU, or on this machine."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefed.esp32.sources import build_program
+from edgefed_common.errors import EdgefedError
+
+RV32_PACKAGES = "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc"
+
+_QEMU = "qemu-system-riscv32"
+# With `-icount shift=0`, the processor's counter gives the exact number of instructions.
+_QEMU_OPTIONS = (
+    "-M virt -bios none -nic none -display none -serial none -monitor none -icount shift=0 "
+    "-chardev stdio,id=console -semihosting-config enable=on,chardev=console"
+)
+
+
+class Figures(msgspec.Struct, frozen=True):
+    """Instructions and stack are counted on rv32imc alone."""
+
+    arena_bytes: int
+    operations: int
+    instructions: int
+    """Of the row that took the most."""
+    load_instructions: int
+    stack_bytes: int
+
+
+def rv32_command() -> list[str]:
+    if not shutil.which(_QEMU):
+        raise EdgefedError(f"{_QEMU} is missing; on Debian, run: sudo apt install {RV32_PACKAGES}")
+    program = build_program("run_model.rv32", RV32_PACKAGES)
+    return [_QEMU, *_QEMU_OPTIONS.split(), "-kernel", str(program)]
+
+
+def run_model(
+    command: Sequence[str], model: bytes, rows: NDArray[np.int8]
+) -> tuple[NDArray[np.int8], Figures]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model.tflite").write_bytes(model)
+        (folder / "inputs.bin").write_bytes(rows.tobytes())
+        ran = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        if ran.returncode:
+            raise EdgefedError(f"the firmware's engine stopped: {ran.stdout}{ran.stderr}".strip())
+        outputs = np.fromfile(folder / "outputs.bin", np.int8).reshape(len(rows), -1)
+    return outputs, msgspec.json.decode(ran.stdout, type=Figures)
