@@ -1,0 +1,6 @@
+"""Making a bundle of an int8 model, if the firmware can run it."""
+
+from edgefed_server.bundling.build import build_bundle
+from edgefed_server.bundling.limits import NoBundleError
+
+__all__ = ["NoBundleError", "build_bundle"]

@@ -1,0 +1,132 @@
+"""A `.tflite` file as operators and tensors, each of a kind that the firmware reads."""
+
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as tflite
+from numpy.typing import NDArray
+
+from edgefed_server.bundling import limits
+from edgefed_server.bundling.limits import NoBundleError, require
+
+Integers = NDArray[np.int64]
+
+_OPERATOR_NAMES = {
+    code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()
+}
+_TYPE_NAMES = {
+    code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    scales: NDArray[np.float32]
+    scales_axis: int
+    zero_point: int
+    content: bytes
+    """Empty, unless this is a constant."""
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def scale(self) -> np.float32:
+        return np.float32(self.scales[0])
+
+    def constant(self, type_name: str) -> Integers:
+        require(self.content, "takes from another layer what must be a constant")
+        require(self.type == type_name, f"holds a constant as {self.type}, not {type_name}")
+        values = np.frombuffer(self.content, type_name, self.count)
+        return values.astype(np.int64).reshape(self.shape)
+
+    def check_int8(self) -> None:
+        require(self.type == "int8", f"works on {self.type}, and the firmware on int8 alone")
+        require(
+            len(self.shape) <= limits.MAX_RANK and all(size >= 1 for size in self.shape),
+            f"has the shape {self.shape}; the firmware takes up to {limits.MAX_RANK} fixed axes",
+        )
+        usable = self.scales.size and np.isfinite(self.scales).all() and (self.scales > 0).all()
+        require(usable and -128 <= self.zero_point <= 127, "has a tensor with no usable scale")
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    number: int
+    kind: str
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+    options: Any
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put the layer's name, or else its place, before the reason of a refusal."""
+        try:
+            yield
+        except NoBundleError as reason:
+            name = self.output.name.split(";")[0]
+            layer = f"{name!r}" if name else f"number {self.number}"
+            shape = "x".join(map(str, self.output.shape[1:]))
+            raise NoBundleError(f"the layer {layer} ({self.kind} to {shape}) {reason}") from None
+
+
+@dataclass(frozen=True)
+class Graph:
+    input: Tensor
+    output: Tensor
+    operators: tuple[Operator, ...]
+
+
+def read_graph(content: bytes) -> Graph:
+    require(content[4:8] == b"TFL3", "the model is not a .tflite file")
+    try:
+        model = tflite.ModelT.InitFromPackedBuf(content)
+        graph = model.subgraphs[0]
+        tensors = [_tensor(tensor, model) for tensor in graph.tensors]
+        operators = tuple(
+            _operator(number, each, tensors, model)
+            for number, each in enumerate(graph.operators, 1)
+        )
+        single = len(graph.inputs) == len(graph.outputs) == 1
+        require(single, "the firmware takes a model with one input and one output")
+        return Graph(tensors[graph.inputs[0]], tensors[graph.outputs[0]], operators)
+    except (IndexError, TypeError, ValueError, struct.error):
+        raise NoBundleError("the model's .tflite file is damaged") from None
+
+
+def _listed(values: Any) -> list[Any]:
+    return [] if values is None else list(values)
+
+
+def _tensor(tensor: Any, model: Any) -> Tensor:
+    quantization = tensor.quantization or tflite.QuantizationParametersT()
+    data = model.buffers[tensor.buffer].data
+    return Tensor(
+        name=(tensor.name or b"").decode(errors="replace"),
+        type="sparse" if tensor.sparsity else _TYPE_NAMES.get(tensor.type, "an unknown type"),
+        shape=tuple(map(int, _listed(tensor.shape))),
+        scales=np.array(_listed(quantization.scale), np.float32),
+        scales_axis=quantization.quantizedDimension,
+        zero_point=int([*_listed(quantization.zeroPoint), 0][0]),
+        content=b"" if data is None else bytes(data),
+    )
+
+
+def _operator(number: int, operator: Any, tensors: list[Tensor], model: Any) -> Operator:
+    code = model.operatorCodes[operator.opcodeIndex]
+    return Operator(
+        number=number,
+        kind=_OPERATOR_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), "unknown"),
+        inputs=tuple(tensors[index] for index in _listed(operator.inputs) if index >= 0),
+        output=tensors[operator.outputs[0]],
+        options=operator.builtinOptions,
+    )
