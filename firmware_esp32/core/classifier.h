@@ -1,0 +1,24 @@
+/* A bundle on an engine: raw features in, label and confidence out. */
+#pragma once
+
+#include "core/bundle.h"
+#include "core/engine.h"
+
+typedef struct {
+    const ef_engine *engine;
+    ef_bundle bundle;
+    ef_network network;
+} ef_classifier;
+
+typedef struct {
+    const char *label;
+    float confidence;
+} ef_prediction;
+
+/* Load the model of the classifier's bundle on its engine, and run the bundle's test inputs. */
+ef_status ef_classifier_load(ef_classifier *classifier, uint8_t *arena, uint32_t arena_bytes);
+
+/* Set every value before each run. NaN or infinity counts as the feature's mean. */
+void ef_classifier_set(const ef_classifier *classifier, uint32_t step, uint32_t feature, float raw);
+
+ef_status ef_classifier_run(const ef_classifier *classifier, ef_prediction *prediction);

@@ -1,0 +1,28 @@
+/* The device's answers, a line of JSON each: to a line of CSV, to its sensor, and its status. */
+#pragma once
+
+#include <stdio.h>
+
+#include "core/csv.h"
+#include "core/device.h"
+
+typedef struct {
+    /* Set before use. The two buffers have `capacity` bytes each. */
+    ef_device *device;
+    FILE *out;
+    char *line, *header_text;
+    size_t capacity;
+
+    size_t length;
+    bool spoiled; /* The line so far is too long, or has a NUL in it. */
+    ef_cells header;
+    uint32_t inference_us;
+} ef_console;
+
+/* Take bytes as they arrive, and answer each line that they complete. */
+void ef_console_feed(ef_console *console, const char *bytes, size_t count);
+
+/* Classify what the device's sensor last read, if there is a model. */
+void ef_console_answer_sensor(ef_console *console);
+
+void ef_console_print_status(const ef_console *console);

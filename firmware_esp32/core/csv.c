@@ -1,0 +1,107 @@
+#include "core/csv.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+ef_cells ef_csv_split(char *line) {
+    ef_cells cells = {line, 0};
+    const char *in = line;
+    char *out = line, stop;
+    do {
+        const char *cell = out;
+        bool quoted = false;
+        for (; *in && (quoted || *in != ','); in++) {
+            if (*in == '"' && !(quoted && in[1] == '"')) {
+                quoted = !quoted;
+            } else if (out > cell || (*in != ' ' && *in != '\t')) {
+                in += *in == '"';
+                *out++ = *in;
+            }
+        }
+        while (out > cell && (out[-1] == ' ' || out[-1] == '\t')) out--;
+        stop = *in++;
+        *out++ = '\0';
+        cells.count++;
+    } while (stop);
+    return cells;
+}
+
+static bool parse_number(const char *cell, float *value) {
+    static const char *const missing[] = {"", "?", "NA", "N/A", "null"};
+    *value = NAN;
+    for (size_t i = 0; i < sizeof missing / sizeof *missing; i++) {
+        if (ef_same_name(cell, missing[i])) return true;
+    }
+    char *end;
+    *value = strtof(cell, &end);
+    return *end == '\0';
+}
+
+bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle) {
+    const char *cell = line.first;
+    for (uint32_t column = 0; column < line.count; column++, cell = ef_next_name(cell)) {
+        float value;
+        if (parse_number(cell, &value)) continue;
+        const char *feature = bundle->features;
+        for (uint32_t i = 0; i < bundle->feature_count; i++, feature = ef_next_name(feature)) {
+            if (ef_same_name(cell, feature)) return true;
+        }
+    }
+    return false;
+}
+
+/* The cell under a name, or NULL unless exactly one column has that name. */
+static const char *cell_named(ef_cells header, ef_cells row, const char *feature) {
+    const char *name = header.first, *cell = row.first, *found = NULL;
+    for (uint32_t column = 0; column < header.count; column++) {
+        if (ef_same_name(name, feature)) {
+            if (found) return NULL;
+            found = cell;
+        }
+        name = ef_next_name(name);
+        cell = ef_next_name(cell);
+    }
+    return found;
+}
+
+/* One more cell than features is a label only if it is text: a number there could be an index. */
+static bool ends_in_label(ef_cells row) {
+    const char *cell = row.first;
+    for (uint32_t i = 1; i < row.count; i++) cell = ef_next_name(cell);
+    float value;
+    return !parse_number(cell, &value);
+}
+
+bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells row, char *problem,
+                      size_t capacity) {
+    const ef_bundle *bundle = &classifier->bundle;
+    const bool by_name = header.count && bundle->steps == 1;
+    const uint32_t wanted = by_name ? header.count : bundle->steps * bundle->feature_count;
+    if (row.count != wanted && (by_name || row.count != wanted + 1 || !ends_in_label(row))) {
+        snprintf(problem, capacity, "%" PRIu32 " comma-separated cells, but the %s has %" PRIu32,
+                 row.count, by_name ? "header" : "model's input", wanted);
+        return false;
+    }
+    const char *next = row.first;
+    for (uint32_t step = 0; step < bundle->steps; step++) {
+        const char *feature = bundle->features;
+        for (uint32_t i = 0; i < bundle->feature_count; i++, feature = ef_next_name(feature)) {
+            const char *cell = by_name ? cell_named(header, row, feature) : next;
+            float value;
+            if (!cell) {
+                snprintf(problem, capacity, "the header must have one column named '%s'", feature);
+                return false;
+            }
+            if (!parse_number(cell, &value)) {
+                snprintf(problem, capacity, "not a number such as -12.5, for '%s'", feature);
+                return false;
+            }
+            ef_classifier_set(classifier, step, i, value);
+            if (!by_name) next = ef_next_name(next);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,116 @@
+#include "core/device.h"
+
+#include <string.h>
+
+#include "core/slot.h"
+
+#define NO_KEY (-1)
+
+static int key_of(const ef_device *device, const ef_bundle_header *header) {
+    for (int key = 0; key < EF_KEY_COUNT; key++) {
+        if (memcmp(device->settings->keys[key] + 1, header->key_id, EF_KEY_ID_BYTES) == 0) return key;
+    }
+    return NO_KEY;
+}
+
+/* A version signed again with the spare key counts as newer, so that the first key can retire. */
+static bool newer(const ef_device *device, const ef_bundle_header *a, const ef_bundle_header *b) {
+    if (a->version != b->version) return a->version > b->version;
+    return key_of(device, a) > key_of(device, b);
+}
+
+uint32_t ef_device_version(const ef_device *device) {
+    return device->slot == EF_NO_SLOT ? 0 : device->live.bundle.header.version;
+}
+
+int ef_device_spare_slot(const ef_device *device) { return device->slot == 0 ? 1 : 0; }
+
+ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *header) {
+    if (strcmp(header->name, device->settings->model) != 0) return EF_OTHER_MODEL;
+    const int key = key_of(device, header);
+    if (key == NO_KEY) return EF_UNKNOWN_KEY;
+    if (device->slot != EF_NO_SLOT) {
+        const ef_bundle_header *live = &device->live.bundle.header;
+        /* Whoever has the spare key has given up the first, perhaps because it leaked. */
+        if (key < key_of(device, live)) return EF_RETIRED_KEY;
+        if (!newer(device, header, live)) return EF_NOT_NEWER;
+    }
+    if (header->total_bytes > EF_MAX_BUNDLE_BYTES) return EF_TOO_LARGE;
+    return header->arena_bytes > EF_ARENA_BYTES ? EF_ARENA_TOO_SMALL : EF_OK;
+}
+
+const ef_reading *ef_device_reading(const ef_device *device, const ef_bundle *bundle,
+                                    const char *feature) {
+    for (size_t i = 0; i < device->sensor.count; i++) {
+        const ef_reading *reading = &device->sensor.readings[i];
+        if (ef_same_name(reading->name, feature) && reading->count == bundle->steps) return reading;
+    }
+    return NULL;
+}
+
+static ef_status check_features(ef_device *device, const ef_bundle *bundle) {
+    const char *feature = bundle->features;
+    for (uint32_t i = 0; device->sensor.count && i < bundle->feature_count; i++) {
+        if (!ef_device_reading(device, bundle, feature)) {
+            device->missing_feature = feature;
+            return EF_MISSING_FEATURE;
+        }
+        feature = ef_next_name(feature);
+    }
+    return EF_OK;
+}
+
+/* Nothing past the header is read until the signature has been checked. */
+static ef_status read_trusted(ef_device *device, int slot, ef_bundle *bundle) {
+    const uint8_t *bytes = ef_slot_bundle(&device->platform->flash, slot);
+    ef_bundle_header header;
+    EF_TRY(ef_bundle_read_header(&header, bytes));
+    EF_TRY(ef_device_wants(device, &header));
+    if (!ef_signed_by(device->settings->keys[key_of(device, &header)], bytes, header.total_bytes)) {
+        return EF_BAD_SIGNATURE;
+    }
+    EF_TRY(ef_bundle_read(bundle, bytes, header.total_bytes));
+    return check_features(device, bundle);
+}
+
+static ef_status load(const ef_device *device, ef_classifier *classifier) {
+    return ef_classifier_load(classifier, device->platform->arena, EF_ARENA_BYTES);
+}
+
+static ef_status go_live(ef_device *device, int slot) {
+    const ef_platform *platform = device->platform;
+    ef_classifier next = {.engine = device->engine};
+    EF_TRY(read_trusted(device, slot, &next.bundle));
+
+    /* There is one arena, so inference waits while the new model is tested in it. */
+    platform->lock();
+    ef_status status = load(device, &next);
+    if (status == EF_OK && !ef_slot_accepted(&platform->flash, slot) &&
+        !ef_slot_accept(&platform->flash, slot)) {
+        status = EF_FLASH_FAILED;
+    }
+    if (status == EF_OK) {
+        device->live = next;
+        device->slot = slot;
+    } else if (device->slot != EF_NO_SLOT && load(device, &device->live) != EF_OK) {
+        device->slot = EF_NO_SLOT;
+    }
+    platform->unlock();
+    return status;
+}
+
+ef_status ef_device_switch(ef_device *device) {
+    return go_live(device, ef_device_spare_slot(device));
+}
+
+void ef_device_boot(ef_device *device) {
+    const ef_flash *flash = &device->platform->flash;
+    ef_bundle_header headers[2] = {0};
+    for (int slot = 0; slot < 2; slot++) {
+        ef_bundle_read_header(&headers[slot], ef_slot_bundle(flash, slot));
+    }
+    const int newest = newer(device, &headers[1], &headers[0]) ? 1 : 0;
+    device->slot = EF_NO_SLOT;
+    if (ef_slot_accepted(flash, newest)) go_live(device, newest);
+    if (device->slot == EF_NO_SLOT && ef_slot_accepted(flash, !newest)) go_live(device, !newest);
+}

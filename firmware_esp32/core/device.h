@@ -1,0 +1,41 @@
+/* A device's live model: which bundle it trusts, and how it changes to another. */
+#pragma once
+
+#include "core/classifier.h"
+#include "core/platform.h"
+#include "core/sensor.h"
+#include "core/settings.h"
+
+#define EF_FIRMWARE_VERSION "0.1.0"
+#define EF_NO_SLOT (-1)
+
+typedef struct {
+    /* Set before booting. */
+    const ef_platform *platform;
+    const ef_settings *settings;
+    const ef_engine *engine;
+    ef_sensor sensor;
+
+    /* Only the updater's task changes these, and under the lock. Other tasks take it to read. */
+    int slot;
+    ef_classifier live;
+    char last_poll[32], last_refusal[128];
+    const char *missing_feature; /* After EF_MISSING_FEATURE, its name in the refused bundle. */
+} ef_device;
+
+/* Start on the newest accepted bundle that still passes every check, if there is one. */
+void ef_device_boot(ef_device *device);
+
+/* 0 without a model. */
+uint32_t ef_device_version(const ef_device *device);
+int ef_device_spare_slot(const ef_device *device);
+
+/* Whether a bundle with this header could replace the live one. */
+ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *header);
+
+/* Check and test the bundle in the spare slot. Only then does it become live. */
+ef_status ef_device_switch(ef_device *device);
+
+/* The sensor's reading that a bundle can take as one of its features, or NULL. */
+const ef_reading *ef_device_reading(const ef_device *device, const ef_bundle *bundle,
+                                    const char *feature);

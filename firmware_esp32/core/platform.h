@@ -1,0 +1,53 @@
+/* All that the core needs from a board, a host or a test. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EF_SECTOR_BYTES 4096u
+#define EF_SLOT_BYTES (512u * 1024)
+#define EF_ARENA_BYTES (96u * 1024)
+#define EF_ETAG_BYTES 80
+
+/* Two slots of NOR flash: erasing sets a sector to 0xff, and writing can only clear bits. */
+typedef struct {
+    const uint8_t *mapped[2];
+    bool (*erase_sector)(int slot, uint32_t offset);
+    bool (*write)(int slot, uint32_t offset, const void *bytes, uint32_t count);
+} ef_flash;
+
+/* A header with an empty value is not sent. */
+typedef struct {
+    const char *name, *value;
+} ef_header;
+
+/* What is absent is 0 or empty. */
+typedef struct {
+    int status;
+    char etag[EF_ETAG_BYTES];
+    uint32_t length_bytes, range_start;
+} ef_response;
+
+/* `get` passes each of the response's headers to this. */
+void ef_response_note(ef_response *response, const char *name, const char *value);
+
+/* One request at a time. `close` follows every `get`, and each call gives up after some seconds. */
+typedef struct {
+    bool (*get)(const char *url, const ef_header *headers, size_t count, ef_response *response);
+    /* The number of body bytes read, or 0 if no more are coming. */
+    uint32_t (*read)(uint8_t *bytes, uint32_t count);
+    void (*close)(void);
+} ef_http;
+
+typedef struct {
+    ef_flash flash;
+    ef_http http;
+    /* One mutex: the updater has a task of its own, so that a download never holds up inference. */
+    void (*lock)(void);
+    void (*unlock)(void);
+    uint32_t (*random)(void);
+    uint32_t (*clock_us)(void);
+    uint32_t (*free_heap_bytes)(void); /* NULL where it means nothing. */
+    uint8_t *arena;                    /* EF_ARENA_BYTES, 16-byte aligned. */
+} ef_platform;

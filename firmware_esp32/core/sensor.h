@@ -1,0 +1,18 @@
+/* What a sensor supplies. The function that a user fills in is in main/sensor.c. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    const char *name;    /* The feature's name in the training data, in any case. */
+    const float *values; /* Raw, in the training data's unit. NAN if a measurement failed. */
+    uint32_t count;      /* 1 for a table. For a window or an image, this channel's every value. */
+} ef_reading;
+
+typedef struct {
+    const ef_reading *readings;
+    size_t count; /* 0 if there is no sensor. */
+} ef_sensor;
+
+ef_sensor ef_sensor_read(void);

@@ -1,0 +1,101 @@
+/* A device without a board: CSV on stdin, JSON on stdout, and each change of status on stderr.
+ *
+ * Usage: host_device FLASH_FILE. A setting such as `server` comes from the environment variable
+ * EDGEFED_ESP32_server. SIGUSR1 stands for an MQTT notice. It exits when stdin ends.
+ */
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/console.h"
+#include "core/updater.h"
+#include "host/host.h"
+
+#define LINE_BYTES (1 << 20)
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static ef_device device;
+static ef_updater updater;
+static sigset_t notices;
+
+static void lock(void) { pthread_mutex_lock(&mutex); }
+static void unlock(void) { pthread_mutex_unlock(&mutex); }
+static uint32_t random_number(void) { return (uint32_t)random(); }
+
+static uint32_t clock_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint32_t)now.tv_sec * 1000000u + (uint32_t)(now.tv_nsec / 1000);
+}
+
+static bool get_setting(const char *name, char *value, size_t capacity) {
+    char variable[64];
+    snprintf(variable, sizeof variable, "EDGEFED_ESP32_%s", name);
+    const char *given = getenv(variable);
+    if (!given || strlen(given) >= capacity) return false;
+    strcpy(value, given);
+    return true;
+}
+
+static uint32_t poll_and_report(void) {
+    const ef_device before = device;
+    const uint32_t delay_ms = ef_updater_poll(&updater);
+    if (before.slot != device.slot || strcmp(before.last_poll, device.last_poll) != 0 ||
+        strcmp(before.last_refusal, device.last_refusal) != 0) {
+        ef_console_print_status(&(ef_console){.device = &device, .out = stderr});
+    }
+    return delay_ms;
+}
+
+static void *keep_polling(void *first_delay_ms) {
+    for (uint32_t delay_ms = *(uint32_t *)first_delay_ms;; delay_ms = poll_and_report()) {
+        const struct timespec delay = {(time_t)(delay_ms / 1000), (long)(delay_ms % 1000) * 1000000};
+        sigtimedwait(&notices, NULL, &delay);
+    }
+    return NULL;
+}
+
+int main(int count, char **arguments) {
+    static _Alignas(16) uint8_t arena[EF_ARENA_BYTES];
+    static char line[LINE_BYTES], header_text[LINE_BYTES];
+    static ef_settings settings;
+    static ef_platform platform = {
+        .lock = lock, .unlock = unlock, .random = random_number, .clock_us = clock_us, .arena = arena};
+    sigemptyset(&notices);
+    sigaddset(&notices, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &notices, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    srandom(clock_us());
+
+    const char *wrong = count == 2 ? ef_settings_load(&settings, get_setting) : "FLASH_FILE";
+    if (wrong) {
+        fprintf(stderr, "error: %s is missing or wrong; start this with `edgefed esp32 host`\n", wrong);
+        return 2;
+    }
+    platform.http = host_http;
+    if (!host_open_flash(&platform.flash, arguments[1])) {
+        perror("error: cannot open the flash file, or another device is using it");
+        return 1;
+    }
+    device = (ef_device){.platform = &platform, .settings = &settings, .engine = &ef_int8_engine};
+    ef_device_boot(&device);
+    ef_updater_start(&updater, &device);
+
+    /* Rows that are piped in should meet the newest model, so the first poll comes before them. */
+    static uint32_t delay_ms;
+    delay_ms = poll_and_report();
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, keep_polling, &delay_ms) != 0) return 1;
+
+    ef_console console = {.device = &device, .out = stdout, .line = line,
+                          .header_text = header_text, .capacity = LINE_BYTES};
+    char bytes[4096];
+    for (ssize_t got; !ferror(stdout) && (got = read(STDIN_FILENO, bytes, sizeof bytes)) > 0;) {
+        ef_console_feed(&console, bytes, (size_t)got);
+    }
+    ef_console_feed(&console, "\n", 1);
+    return 0;
+}
