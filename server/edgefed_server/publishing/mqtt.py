@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 from paho.mqtt.client import Client, MQTTMessageInfo
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgefed_common.errors import EdgefedError, InputError
@@ -28,7 +28,7 @@ FORMAT = 1
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _WATCH_EVERY_S = 0.25
 _LONGEST_WAIT_S = 3
-_MOST_UNACKNOWLEDGED = 10_000
+_MOST_UNACKNOWLEDGED = 200
 
 
 class MqttSink:
@@ -42,6 +42,7 @@ class MqttSink:
         self._catalog = catalog
         self._lock = threading.Lock()
         self._retained = {"edgefed/server": _payload(online=True)}
+        self._unsent: set[str] = set()
         self._announced: dict[str, int] = {}
         self._rounds: int | None = None
         self._warned = False
@@ -83,9 +84,17 @@ class MqttSink:
     def _set(self, topic: str, payload: bytes) -> MQTTMessageInfo | None:
         with self._lock:
             self._retained[topic] = payload
-            if not self._client.is_connected():
-                return None
-            return self._client.publish(topic, payload, qos=1, retain=True)
+            return self._send(topic)
+
+    def _send(self, topic: str) -> MQTTMessageInfo | None:
+        """Call with the lock held. What cannot go now is left for the watcher to send."""
+        self._unsent.add(topic)
+        if not self._client.is_connected():
+            return None
+        sent = self._client.publish(topic, self._retained[topic], qos=1, retain=True)
+        if sent.rc == MQTTErrorCode.MQTT_ERR_SUCCESS:
+            self._unsent.remove(topic)
+        return sent
 
     def _on_connect(self, client: Client, _: Any, flags: Any, code: ReasonCode, *rest: Any) -> None:
         if code.is_failure:
@@ -102,16 +111,18 @@ class MqttSink:
     def _watch(self) -> None:
         with _announcer_file(self._catalog) as file:
             fcntl.flock(file, fcntl.LOCK_SH)
-            while True:
+            while not self._closing.wait(_WATCH_EVERY_S):
                 self._announce_new_versions()
-                if self._reconnected.is_set():
-                    self._reconnected.clear()
-                    with self._lock:
-                        for topic, payload in self._retained.items():
-                            self._client.publish(topic, payload, qos=1, retain=True)
-                if self._closing.wait(_WATCH_EVERY_S):
-                    self._announce_new_versions()
-                    return
+                self._send_the_rest()
+            self._announce_new_versions()
+
+    def _send_the_rest(self) -> None:
+        with self._lock:
+            if self._reconnected.is_set():  # The broker may have forgotten everything.
+                self._reconnected.clear()
+                self._unsent.update(self._retained)
+            for topic in list(self._unsent):
+                self._send(topic)
 
     def _announce_new_versions(self) -> None:
         for name in self._catalog.names():

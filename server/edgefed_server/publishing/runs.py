@@ -1,6 +1,7 @@
 """A finished run's folder as a model to publish."""
 
 import logging
+import zipfile
 from pathlib import Path
 
 from edgefed_common.errors import InputError
@@ -17,6 +18,8 @@ def model_of_run(path: Path) -> Model:
     files = {precision: folder.model(precision) for precision in PRECISIONS}
     if not (path / KERAS).is_file():
         raise InputError(f"{path} is not the folder of a finished run: it has no {KERAS}")
+    if not zipfile.is_zipfile(path / KERAS):
+        raise _changed(path / KERAS)
     for precision, content in files.items():
         result = summary.files.get(precision)
         if result is None or result.bytes != len(content):

@@ -1,0 +1,80 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from edgefed.cli.server import server
+from edgefed_common.errors import InputError
+from edgefed_server.publishing.polls import Poll
+from edgefed_server.publishing.versions import HeldBack, now
+from tests.publishing.models import command, finished_run, live_bundle, model, schema_of
+
+
+@pytest.fixture
+def run(state):
+    def run(*words):
+        words = [*map(str, words), "--state-dir", str(state.path)]
+        return CliRunner().invoke(server, words, catch_exceptions=False).output
+
+    return run
+
+
+@pytest.mark.programs("curl")
+def test_a_running_provider_follows_another_process_at_once(state, serve, tmp_path):
+    provider = serve()
+    assert provider.curl("pets/latest").status == 404
+    done = command(state, "publish", finished_run(tmp_path / "run"), "--name", "pets")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("Published pets version 1\n")
+    assert "int8     held-out rows  300   90.00%    90.00%" in done.stdout
+    assert provider.curl("pets/latest/model.int8.tflite").body == model(1).files["int8"]
+
+    mistyped = command(state, "rollback", "pest")
+    assert mistyped.returncode == 2
+    assert mistyped.stderr == "error: there is no model 'pest'; did you mean 'pets'?\n"
+
+
+def test_rollback_pins_and_either_release_or_publish_frees_the_pin(run, state, registry, tmp_path):
+    for mark in (1, 2):
+        run("publish", finished_run(tmp_path / str(mark), mark), "--name", "pets")
+    assert "model of version 1, and is pinned" in run("rollback", "pets")
+    assert live_bundle(state, registry).model == model(1).files["int8"]
+    assert "live, pinned, same model as 1" in run("models")
+    assert run("rollback", "pets", "--release") == "pets is no longer pinned\n"
+    run("rollback", "pets", "--to", 2)
+    assert "pin on version 4 is released" in run("publish", tmp_path / "1", "--name", "pets")
+    assert not registry.index("pets").pinned
+
+
+def test_models_shows_the_devices_of_each_version_and_what_was_held_back(run, registry, polls):
+    assert json.loads(run("models", "--json")) == []
+    for mark in (1, 2):
+        registry.publish("pets", model(mark))
+    registry.hold_back("pets", HeldBack("it was worse", 3, now()))
+    polls.note(Poll("esp", "pets", None, 1, None, 0.0))
+    polls.save()
+    (listed,) = json.loads(run("models", "--json"))
+    assert [(each["version"], each["devices"]) for each in listed["versions"]] == [(2, 0), (1, 1)]
+    assert listed["held_back"]["reason"] == "it was worse"
+    assert run("models").endswith("it was worse\n")
+
+
+def test_publish_takes_other_features_only_when_told_to(run, registry, tmp_path):
+    registry.publish("pets", model())
+    other = finished_run(tmp_path / "run", schema=schema_of(("x", "y")))
+    with pytest.raises(InputError, match="--new-schema"):
+        run("publish", other, "--name", "pets")
+    run("publish", other, "--name", "pets", "--new-schema")
+    assert "it lacks 'x', 'y' and adds 'a', 'b', 'c'" in run("rollback", "pets")
+
+
+@pytest.mark.parametrize("file", ["model.int8.tflite", "model.keras", "model.json", "summary.json"])
+def test_a_half_copied_run_is_refused(run, registry, tmp_path, file):
+    path = finished_run(tmp_path / "run") / file
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(InputError, match=file):
+        run("publish", path.parent, "--name", "pets")
+    path.unlink()
+    with pytest.raises(InputError, match=f"has no {file}"):
+        run("publish", path.parent, "--name", "pets")
+    assert registry.names() == []
