@@ -1,13 +1,15 @@
 """The server's state folder. docs/protocol.md lists its files."""
 
 import fcntl
+import os
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import platformdirs
 
@@ -26,6 +28,9 @@ ADMIN_SECRET = "admin-secret"
 SIGNING_KEY = "signing-key.pem"
 SPARE_KEY = "spare-key.pem"
 SPARE_PUBLIC_KEY = "spare-key.pub"
+PENDING_RESTORE = "restore"
+_LOCK = "lock"
+_LOCK_WAIT_S = 1.0
 
 Loaded = TypeVar("Loaded")
 
@@ -129,14 +134,41 @@ class ServerState:
 
 
 @contextmanager
-def sole_use(folder: Path) -> Iterator[None]:
-    """Keep a second daemon, or a restore, out of a state folder. A crash frees it."""
-    with (folder / "lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise EdgefedError(f"a server is already running on {folder}; end it first") from None
-        yield
+def sole_use(folder: Path) -> Iterator[Callable[[], bool]]:
+    """Keep a second daemon out of a state folder. A crash frees it.
+
+    Gives a test of whether the lock still guards that path, as it does not once that is deleted.
+    """
+    with (folder / _LOCK).open("w") as file:
+        deadline = time.monotonic() + _LOCK_WAIT_S  # `in_use` holds it for an instant.
+        while not _try_lock(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise EdgefedError(f"a server is already running on {folder}; end it first")
+            time.sleep(0.02)
+
+        def holds() -> bool:
+            try:
+                return os.path.samestat(os.fstat(file.fileno()), (folder / _LOCK).stat())
+            except OSError:
+                return False
+
+        yield holds
+
+
+def in_use(folder: Path) -> bool:
+    try:
+        with (folder / _LOCK).open() as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _secret(content: bytes) -> str:

@@ -20,10 +20,8 @@ MIGRATIONS: Migrations = (
             revoked INTEGER NOT NULL DEFAULT 0, last_seen REAL, description TEXT)""",
         """CREATE TABLE schedules (
             name TEXT PRIMARY KEY, every_s REAL NOT NULL, due REAL NOT NULL,
-            request TEXT NOT NULL)""",
-        """CREATE TABLE runs (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, state TEXT NOT NULL, run TEXT NOT NULL,
-            request TEXT NOT NULL)""",
+            job TEXT NOT NULL)""",
+        "CREATE TABLE runs (id INTEGER PRIMARY KEY, entry TEXT NOT NULL)",
     ),
 )
 

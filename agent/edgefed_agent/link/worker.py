@@ -12,8 +12,6 @@ from edgefed_common.link import frames
 from edgefed_common.link.channel import Channel
 from edgefed_common.messages import DECLINED
 
-_FRAME_OVERHEAD_BYTES = 64
-
 
 class Worker:
     """Answers one request at a time, always on the same thread, which owns the engine."""
@@ -62,7 +60,7 @@ class Worker:
         if reply.has_error():
             return frames.Failure(ask.id, reply.error.code, reply.error.reason or "")
         body = body_of(reply)
-        if len(body) + _FRAME_OVERHEAD_BYTES > frames.LARGEST_REPLY_BYTES:
+        if not frames.fits(body, frames.LARGEST_REPLY_BYTES):
             reason = f"its reply of {len(body) // 2**20} MB is too large for the link"
             return frames.Failure(ask.id, DECLINED, reason)
         return frames.Answer(ask.id, body)

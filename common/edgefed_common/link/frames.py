@@ -14,6 +14,7 @@ LINK_PATH = "/link"
 
 LARGEST_REQUEST_BYTES = 256 * 2**20
 LARGEST_REPLY_BYTES = 64 * 2**20
+_OVERHEAD_BYTES = 256
 
 ShortText = Annotated[str, Meta(max_length=200)]
 
@@ -66,3 +67,7 @@ class Failure(msgspec.Struct, frozen=True, tag="failure"):
 
 ToAgent = Ask | Cancel | Dismiss
 ToServer = Hello | Answer | Failure
+
+
+def fits(body: bytes, limit_bytes: int) -> bool:
+    return len(body) + _OVERHEAD_BYTES < limit_bytes

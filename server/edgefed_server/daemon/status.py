@@ -5,7 +5,9 @@ from typing import Literal
 import msgspec
 
 from edgefed_common.link.frames import Description
+from edgefed_common.settings import Settings
 from edgefed_server.events import Event
+from edgefed_server.publishing.polls import Poll
 from edgefed_server.records import ClientRecord
 from edgefed_server.records import Status as Ending
 
@@ -27,6 +29,8 @@ class DeviceStatus(msgspec.Struct, frozen=True, kw_only=True):
     description: Description
     last_round: ClientRecord | None
     """Its part in the last round that it was asked to join, since the daemon started."""
+    last_measured: ClientRecord | None
+    """The last of those in which it answered, with its CPU, RAM, temperature and energy."""
     left_out: str | None
     """Why the latest training session went on without it."""
     epsilon: float | None
@@ -51,6 +55,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     rounds_run: int | None = None
     accuracy: float | None = None
     """Of the float32 file: on the test data if there is any, or else on the held-out rows."""
+    energy_estimated: bool = False
     published: int | None = None
     """The version that it became."""
     held_back: str | None = None
@@ -79,12 +84,15 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     problems: list[str]
     """What a monitor should raise: a schedule that failed or was held back, a quiet device."""
     devices: list[DeviceStatus]
+    esp32s: list[Poll] = []
+    """Whatever polls the model port under a device name. Nothing here is authenticated."""
     delta: float
     running: Run | None
+    settings: Settings | None
     events: list[Event]
-    """Of the running training session, or else of the last one since the daemon started.
+    """Both are of the running training session, or else of the last one since the daemon started.
 
-    Only the newest `RoundDone` keeps its `clients`, and a `Waiting` stays only while it is last.
+    Only the newest rounds keep their `clients`, and a `Waiting` stays only while it is last.
     """
     queued: list[Run]
     past: list[Run]

@@ -70,7 +70,7 @@ def redeem(store: Store, secret: str) -> Joined:
         ).fetchone()
         if not found:
             raise NotAdmittedError(
-                f"the token is not valid: it was replaced, withdrawn or never issued; {_INVITE_AGAIN}"
+                f"the token is unknown: it was replaced, withdrawn or never issued; {_INVITE_AGAIN}"
             )
         if found["used"]:
             raise NotAdmittedError(f"the token has already been used; {_INVITE_AGAIN}")

@@ -26,6 +26,7 @@ _COMMANDS = {
     "status": ("status:status", "Show what the server is doing, and whether all is well."),
     "schedules": ("schedules:schedules", "List the schedules."),
     "unschedule": ("schedules:unschedule", "Remove a schedule."),
+    "compare": ("compare:compare", "Time a training step on every device, by type of device."),
     "publish": ("models:publish", "Publish a run's model."),
     "models": ("models:models", "List the published models."),
     "rollback": ("models:rollback", "Serve a model's earlier version again."),

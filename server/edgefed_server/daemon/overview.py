@@ -1,0 +1,116 @@
+"""Putting the status together."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgefed_common.settings import Settings
+from edgefed_server.daemon import schedules
+from edgefed_server.daemon.history import History
+from edgefed_server.daemon.journal import Journal
+from edgefed_server.daemon.status import DeviceStatus, ScheduleStatus, Status
+from edgefed_server.events import Event, LeftOut, RoundDone
+from edgefed_server.fleet import enrolment
+from edgefed_server.privacy.ledger import Ledger
+from edgefed_server.publishing.polls import PollRecord
+from edgefed_server.records import ClientRecord
+from edgefed_server.state import ServerState
+
+if TYPE_CHECKING:
+    from edgefed_server.fleet.links import Links
+
+_PAST_RUNS = 20
+_DELTA = Settings().dp_delta
+
+
+class Overview:
+    """Any thread may use it. Without links, it shows what the state folder alone knows."""
+
+    def __init__(
+        self, state: ServerState, history: History, polls: PollRecord, links: "Links | None" = None
+    ) -> None:
+        self._state, self._history, self._polls, self._links = state, history, polls, links
+        self._started = time.time()
+        self._version = version("edgefed")
+        self._last_round: dict[str, ClientRecord] = {}
+        self._last_measured: dict[str, ClientRecord] = {}
+        self._left_out: dict[str, str] = {}
+
+    def watch(self, event: Event) -> None:
+        if isinstance(event, LeftOut):
+            self._left_out |= event.reasons
+        elif isinstance(event, RoundDone):
+            for client in event.clients:
+                self._last_round[client.client] = client
+                self._left_out.pop(client.client, None)
+                if client.cpu_seconds is not None:
+                    self._last_measured[client.client] = client
+
+    def status(self, journal: Journal | None = None) -> Status:
+        runs = [entry.run for entry in self._history.entries()]
+        devices, planned = self._devices(), schedules.listing(self._state.store, self._history)
+        return Status(
+            version=self._version,
+            started=self._started,
+            now=time.time(),
+            problems=list(_problems(devices, planned)),
+            devices=devices,
+            esp32s=self._polls.devices(),
+            delta=_DELTA,
+            running=next((run for run in runs if run.state == "running"), None),
+            settings=journal.settings if journal else None,
+            events=journal.since(0)[0] if journal else [],
+            queued=[run for run in runs if run.state == "queued"],
+            past=[run for run in reversed(runs) if run.over][:_PAST_RUNS],
+            schedules=planned,
+        )
+
+    def _devices(self) -> list[DeviceStatus]:
+        online = self._links.online() if self._links else {}
+        sightings = self._links.sightings() if self._links else {}
+        ledger = self._state.ledger_path
+        epsilons = _epsilons(ledger, ledger.stat().st_mtime_ns) if ledger.exists() else {}
+        quiet_since = time.time() - self._state.config.quiet_after_s
+        listed = []
+        for device in enrolment.enrolled(self._state.store):
+            name, link = device.name, online.get(device.name)
+            last_seen, description = sightings.get(name, (device.last_seen, device.description))
+            silent = not link and (last_seen or device.joined) < quiet_since
+            listed.append(
+                DeviceStatus(
+                    name=name,
+                    online=link is not None,
+                    revoked=device.revoked,
+                    quiet=silent and not device.revoked,
+                    joined=device.joined,
+                    last_seen=last_seen,
+                    address=link.address if link else None,
+                    description=description,
+                    last_round=self._last_round.get(name),
+                    last_measured=self._last_measured.get(name),
+                    left_out=self._left_out.get(name),
+                    epsilon=epsilons.get(name),
+                )
+            )
+        return listed
+
+
+@lru_cache(maxsize=1)
+def _epsilons(ledger_path: Path, modified_ns: int) -> Mapping[str, float]:
+    with closing(Ledger(ledger_path)) as ledger:
+        return ledger.totals(_DELTA)
+
+
+def _problems(devices: list[DeviceStatus], planned: list[ScheduleStatus]) -> Iterator[str]:
+    for schedule in planned:
+        run, subject = schedule.last, f"the last scheduled run of {schedule.name}"
+        if run and run.state in ("failed", "aborted"):
+            yield f"{subject} {'failed' if run.state == 'failed' else 'was aborted'}: {run.reason}"
+        elif run and run.held_back:
+            yield f"{subject} was held back: {run.held_back}"
+    if quiet := [device.name for device in devices if device.quiet]:
+        yield f"gone quiet: {', '.join(quiet)}"

@@ -1,0 +1,196 @@
+"""The daemon: it opens the three ports, and keeps house until it is told to end.
+
+It ends as a crash would, since everything must survive one anyway. Closing the links in good
+order would be worse: the round in progress could count with the devices that were left.
+"""
+
+import asyncio
+import logging
+import os
+import resource
+import signal
+import ssl
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from edgefed_common import systemd
+from edgefed_common.errors import EdgefedError
+from edgefed_common.toolchain import Toolchain
+from edgefed_server import backup
+from edgefed_server.config import authority
+from edgefed_server.daemon import schedules
+from edgefed_server.daemon.admin import add_admin_calls
+from edgefed_server.daemon.history import History
+from edgefed_server.daemon.overview import Overview
+from edgefed_server.daemon.runner import Runner
+from edgefed_server.daemon.status import Status
+from edgefed_server.daemon.work import Workshop
+from edgefed_server.dashboard import add_dashboard
+from edgefed_server.events import Event
+from edgefed_server.fleet import enrolment
+from edgefed_server.fleet.grid import FleetGrid
+from edgefed_server.fleet.links import Links
+from edgefed_server.fleet.port import dismiss_unwelcome, fleet_app, tls_context
+from edgefed_server.publishing.mqtt import MqttSink
+from edgefed_server.publishing.polls import POLLS, PollRecord
+from edgefed_server.publishing.provider import provider_app
+from edgefed_server.publishing.registry import Registry
+from edgefed_server.state import CONFIG, ServerState
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.5
+_RECHECK_S = 10.0
+_SIGHTINGS_S = 300.0
+_RETURN_S = 12.0
+"""A little over an agent's longest pause between attempts to connect."""
+_IDLE_CONNECTION_S = 30.0
+_BACKLOG = 2048
+
+
+class Daemon:
+    def __init__(
+        self, state: ServerState, toolchain: Toolchain, holds_lock: Callable[[], bool]
+    ) -> None:
+        self._state, self._toolchain, self._holds_lock = state, toolchain, holds_lock
+        self._registry = Registry(state.models_folder, state.signing_key)
+        self._polls = PollRecord(state.path / POLLS)
+        self._mqtt = MqttSink(state.config.mqtt, self._registry) if state.config.mqtt else None
+        self._links = Links(self._mqtt.device) if self._mqtt else Links()
+        self._history = History(state.store)
+        self._overview = Overview(state, self._history, self._polls, self._links)
+        self._recorded: tuple[float, set[str]] = (time.monotonic(), set())
+        self._rechecked = time.monotonic()
+
+    async def serve(self) -> NoReturn:
+        loop, ending = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, ending.set)
+        workshop = Workshop(self._state, self._registry, self._toolchain)
+        runner = Runner(self._history, workshop, partial(FleetGrid, self._links, loop), self._watch)
+        self._registry.resign()
+        await self._open_ports(runner)
+        if self._mqtt:
+            self._mqtt.start()
+        systemd.notify("READY=1")
+        chores = [
+            asyncio.create_task(chore)
+            for chore in (systemd.feed_watchdog(), self._start(runner), self._keep_house(runner))
+        ]
+        await asyncio.wait(
+            [chores[-1], asyncio.create_task(ending.wait())], return_when=asyncio.FIRST_COMPLETED
+        )
+        self._end(restart=not ending.is_set())
+
+    async def _open_ports(self, runner: Runner) -> None:
+        state, config = self._state, self._state.config
+
+        def status() -> Status:
+            return self._overview.status(runner.latest_journal())
+
+        with suppress(ValueError, OSError):  # The usual 1,024 files are fewer than a large fleet.
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+        fleet = fleet_app(state.store, self._links)
+        provider = provider_app(self._registry, self._polls, config.read_token)
+        admin = web.Application()
+        add_admin_calls(admin, state, runner, self._links, status)
+        add_dashboard(admin, state, status, self._registry, self._polls)
+        await _listen("fleet_port", fleet, config.host, config.fleet_port, tls_context(state))
+        await _listen("model_port", provider, config.host, config.model_port)
+        await _listen("admin_port", admin, config.admin_host, config.admin_port)
+        log.info("agents connect to %s", authority(config.advertise, config.fleet_port))
+        log.info("models are at %s/v1/models/", config.model_url)
+        log.info("the dashboard is at %s/", config.admin_url)
+
+    def _watch(self, event: Event) -> None:
+        self._overview.watch(event)
+        if self._mqtt:
+            self._mqtt.tell(event)
+
+    async def _start(self, runner: Runner) -> None:
+        """Let the fleet come back first, or a waiting run would start with its quickest device."""
+        try:
+            devices = await asyncio.to_thread(self._overview.status)
+            expected = {
+                d.name for d in devices.devices if d.last_seen and not (d.revoked or d.quiet)
+            }
+            deadline = time.monotonic() + _RETURN_S
+            while expected - self._links.online().keys() and time.monotonic() < deadline:
+                await asyncio.sleep(0.05)
+        finally:
+            runner.start()
+
+    async def _keep_house(self, runner: Runner) -> None:
+        """Returns when the state folder has been restored, or is about to be."""
+        last_trouble = ""
+        submit = partial(runner.submit, scheduled=True)
+        while not self._superseded():
+            try:
+                await asyncio.to_thread(self._record_sightings)
+                await asyncio.to_thread(
+                    schedules.start_due, self._state.store, self._history, submit
+                )
+                if time.monotonic() - self._rechecked > _RECHECK_S:  # In case `revoke` was cut off.
+                    self._rechecked = time.monotonic()
+                    await dismiss_unwelcome(self._state.store, self._links)
+                last_trouble = ""
+            except Exception as trouble:
+                if str(trouble) != last_trouble:
+                    log.error("%s", trouble, exc_info=not isinstance(trouble, EdgefedError))
+                last_trouble = str(trouble)
+            await asyncio.sleep(_TICK_S)
+
+    def _superseded(self) -> bool:
+        folder = self._state.path
+        return backup.is_pending(folder) or (not self._holds_lock() and (folder / CONFIG).exists())
+
+    def _record_sightings(self, now: bool = False) -> None:
+        """Only when somebody comes or goes, and every few minutes: the disk may be an SD card."""
+        (when, online), present = self._recorded, set(self._links.online())
+        if now or present != online or time.monotonic() - when > _SIGHTINGS_S:
+            enrolment.record_sightings(self._state.store, self._links.sightings())
+            self._recorded = time.monotonic(), present
+
+    def _end(self, restart: bool) -> NoReturn:
+        log.info("the state folder was restored: restarting" if restart else "ending")
+        if any(not entry.run.over for entry in self._history.entries()) and not restart:
+            log.info("what is running or queued goes on when the server is started again")
+        if self._holds_lock():
+            with suppress(EdgefedError):
+                self._record_sightings(now=True)
+            self._polls.save()
+        if self._mqtt:
+            self._mqtt.close()
+        if restart:
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        os._exit(0)
+
+
+async def _listen(
+    setting: str, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
+) -> None:
+    runner = web.AppRunner(app, access_log=None, keepalive_timeout=_IDLE_CONNECTION_S)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls, backlog=_BACKLOG).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise EdgefedError(
+            f"cannot listen on {authority(host, port)} ({cause}); "
+            f"change {setting} or its host in the state folder's {CONFIG}"
+        ) from None
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A stranger's malformed request is not worth a traceback, which would quote its headers."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | ConnectionError)

@@ -1,0 +1,84 @@
+"""Flower's Grid over the fleet link."""
+
+import asyncio
+import threading
+from collections.abc import Iterable
+
+from flwr.app import Error, Message
+
+from edgefed_common import messages
+from edgefed_common.flower import DirectGrid, body_of, content_of
+from edgefed_common.link import frames
+from edgefed_server.fleet.links import Links, Outcome
+
+_EXPORTING = (messages.CalibrateRequest.message_type, messages.ScoreRequest.message_type)
+_EXPORT_GRACE_S = 15.0
+
+
+class FleetGrid(DirectGrid):
+    """One training session's view of the links. Any thread but the event loop's may ask."""
+
+    def __init__(self, links: Links, loop: asyncio.AbstractEventLoop) -> None:
+        self.stopped = threading.Event()
+        self._links = links
+        self._loop = loop
+        self._released = asyncio.Event()
+
+    def stop(self) -> None:
+        """Wait no more, except briefly for the requests that export the best model."""
+        self.stopped.set()
+        self._loop.call_soon_threadsafe(self._released.set)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return [link.node_id for link in self._links.online().values()]
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        """A device that is away or drops out gives an error at once. A late one gives nothing."""
+        requests = list(messages)
+        if not requests:
+            return []
+        exchange = self._exchange(requests, timeout)
+        outcomes = asyncio.run_coroutine_threadsafe(exchange, self._loop).result()
+        return [
+            _reply(request, outcome)
+            for request, outcome in zip(requests, outcomes, strict=True)
+            if outcome is not None
+        ]
+
+    async def _exchange(
+        self, requests: list[Message], timeout_s: float | None
+    ) -> list[Outcome | None]:
+        exporting = requests[0].metadata.message_type in _EXPORTING
+        if self.stopped.is_set() and not exporting:
+            return [None] * len(requests)
+        futures = [self._ask(request) for request in requests]
+        waits = (
+            asyncio.create_task(asyncio.wait(futures)),
+            asyncio.create_task(self._after_stop(_EXPORT_GRACE_S if exporting else 0)),
+        )
+        await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+        outcomes = [future.result() if future.done() else None for future in futures]
+        for unfinished in (*waits, *futures):
+            unfinished.cancel()
+        return outcomes
+
+    async def _after_stop(self, grace_s: float) -> None:
+        await self._released.wait()
+        await asyncio.sleep(grace_s)
+
+    def _ask(self, request: Message) -> asyncio.Future[Outcome]:
+        link, body = self._links.of(request.metadata.dst_node_id), body_of(request)
+        if link and frames.fits(body, frames.LARGEST_REQUEST_BYTES):
+            return link.ask(request.metadata.message_type, body)
+        reason = "the request is too large for the link" if link else "it is offline"
+        failed: asyncio.Future[Outcome] = self._loop.create_future()
+        failed.set_result(frames.Failure(0, messages.DECLINED, reason))
+        return failed
+
+
+def _reply(request: Message, outcome: Outcome) -> Message:
+    if isinstance(outcome, frames.Failure):
+        return Message(Error(outcome.code, outcome.reason), reply_to=request)
+    return Message(content_of(outcome.body), reply_to=request)

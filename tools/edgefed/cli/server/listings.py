@@ -1,0 +1,151 @@
+"""The server's status, in words and tables."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import msgspec
+
+from edgefed.cli.server.times import span
+from edgefed_common.columns import aligned
+from edgefed_server.daemon.client import Admin, NotRunningError
+from edgefed_server.daemon.status import DeviceStatus, Run, Status
+from edgefed_server.events import RoundDone, Started, Waiting
+from edgefed_server.state import ServerState
+
+_RECENT_RUNS = 5
+_NAMES_SHOWN = 10
+
+
+def status_or_stored(state_dir: Path | None) -> Status:
+    state = ServerState.open(state_dir)
+    try:
+        return Admin(state).status()
+    except NotRunningError:
+        from edgefed_server.daemon.history import History
+        from edgefed_server.daemon.overview import Overview
+        from edgefed_server.publishing.polls import POLLS, PollRecord
+
+        click.echo("note: the server is not running", err=True)
+        return Overview(state, History(state.store), PollRecord(state.path / POLLS)).status()
+
+
+def echo_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def status_text(status: Status) -> str:
+    welcome = [device for device in status.devices if not device.revoked]
+    offline = [device.name for device in welcome if not device.online]
+    lines = [f"PROBLEM: {problem}" for problem in status.problems] or ["OK"]
+    lines.append(f"Server: edgefed {status.version}, up for {span(status.now - status.started)}")
+    away = f"; offline: {_some(offline)}" if offline else ""
+    lines.append(f"Devices: {len(welcome) - len(offline)} of {len(welcome)} online{away}")
+    if status.running:
+        lines.append(f"Running: {status.running.folder}, {_progress(status)}")
+    lines += [f"Queued: {run.folder}" for run in status.queued]
+    if not status.running and not status.queued:
+        lines.append("No training session is in progress")
+    if status.schedules:
+        lines += ["", schedules_text(status)]
+    if status.past:
+        lines += ["", "Recent runs:"]
+        lines += [
+            f"  {_ago(status, run.ended)}  {run.folder}: {outcome(run)}"
+            for run in status.past[:_RECENT_RUNS]
+        ]
+    return "\n".join(lines)
+
+
+def outcome(run: Run) -> str:
+    text = run.state.replace("_", " ")
+    if run.rounds_run is not None:
+        text += f" after {run.rounds_run} round{'s' * (run.rounds_run != 1)}"
+    if run.state in ("failed", "aborted"):
+        return f"{text}: {run.reason}"
+    if run.accuracy is not None:
+        text += f", {run.accuracy:.1%} right"
+    if run.published is not None:
+        text += f", published as {run.name} version {run.published}"
+    return f"{text}, held back from {run.name}: {run.held_back}" if run.held_back else text
+
+
+def schedules_text(status: Status) -> str:
+    rows = [
+        (
+            schedule.name,
+            span(schedule.every_s),
+            f"in {span(schedule.due - status.now)}" if schedule.due > status.now else "now",
+            schedule.folder,
+            outcome(schedule.last) if schedule.last else "",
+        )
+        for schedule in status.schedules
+    ]
+    return aligned([("schedule", "every", "next", "folder", "last run"), *rows]) if rows else ""
+
+
+def devices_text(status: Status) -> str:
+    if not status.devices and not status.esp32s:
+        return "No device has joined. `edgefed server invite DEVICE` makes a token for one."
+    return "\n\n".join(_device_tables(status))
+
+
+def _device_tables(status: Status) -> Iterator[str]:
+    if status.devices:
+        epsilon = (
+            f"epsilon (delta {status.delta:g})" if any(d.epsilon for d in status.devices) else ""
+        )
+        heading = ("device", "state", "last seen", "address", "board", "edgefed", epsilon, "")
+        yield aligned([heading, *(_device_row(status, device) for device in status.devices)])
+    if status.esp32s:
+        rows = [
+            (
+                p.device,
+                p.model,
+                p.model_version or "",
+                p.firmware or "",
+                _ago(status, p.seen),
+                p.refusal or "",
+            )
+            for p in status.esp32s
+        ]
+        yield aligned([("ESP32", "model", "version", "firmware", "last poll", "refusal"), *rows])
+
+
+def _device_row(status: Status, device: DeviceStatus) -> tuple[str, ...]:
+    states = {"revoked": device.revoked, "online": device.online, "quiet": device.quiet}
+    trouble = device.left_out or (device.last_round.reason if device.last_round else None)
+    return (
+        device.name,
+        next((name for name, holds in states.items() if holds), "offline"),
+        "now" if device.online else _ago(status, device.last_seen),
+        device.address or "",
+        device.description.board,
+        device.description.version,
+        f"{device.epsilon:.3g}" if device.epsilon else "",
+        f"left out: {trouble}" if trouble else "",
+    )
+
+
+def _progress(status: Status) -> str:
+    for event in reversed(status.events):
+        match event:
+            case Waiting(present, absent, needed):
+                away = f"; absent: {_some(absent)}" if absent else ""
+                return f"waiting for devices: {len(present)} of {needed} here{away}"
+            case RoundDone(record) if status.settings:
+                score = record.server_accuracy or record.client_accuracy
+                right = f", {score:.1%} right" if score else ""
+                return f"round {record.round} of {status.settings.rounds} done{right}"
+            case Started():
+                return "training"
+    return "getting ready"
+
+
+def _ago(status: Status, moment: float | None) -> str:
+    return "never" if moment is None else f"{span(status.now - moment)} ago"
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -1,0 +1,34 @@
+"""`edgefed server schedules` and `unschedule`. They need no running daemon."""
+
+from pathlib import Path
+
+import click
+
+from edgefed.cli.server import state_dir_option
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@state_dir_option
+def schedules(as_json: bool, state_dir: Path | None) -> None:
+    """List the schedules that `train --every` has stored."""
+    from edgefed.cli.server import listings
+
+    status = listings.status_or_stored(state_dir)
+    if as_json:
+        listings.echo_json(status.schedules)
+    else:
+        nothing = "No schedules. `edgefed server train --every 24h --name MODEL` stores one."
+        click.echo(listings.schedules_text(status) or nothing)
+
+
+@click.command()
+@click.argument("model")
+@state_dir_option
+def unschedule(model: str, state_dir: Path | None) -> None:
+    """Remove a model's schedule. Its run folders stay, and a run in progress goes on."""
+    from edgefed_server.daemon.schedules import remove
+    from edgefed_server.state import ServerState
+
+    remove(ServerState.open(state_dir).store, model)
+    click.echo(f"{model} is no longer scheduled")

@@ -1,0 +1,93 @@
+"""`edgefed server init` and `run`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgefed.cli.server import state_dir_option
+
+if TYPE_CHECKING:
+    from edgefed_server.state import ServerState
+
+_PORT = click.IntRange(1, 65535)
+
+
+@click.command()
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. 0.0.0.0 opens the server to the network.",
+)
+@click.option("--advertise", metavar="HOST", help="The address that devices are told.")
+@click.option("--fleet-port", type=_PORT, metavar="PORT", default=8443, show_default=True)
+@click.option("--model-port", type=_PORT, metavar="PORT", default=8080, show_default=True)
+@click.option("--admin-port", type=_PORT, metavar="PORT", default=8081, show_default=True)
+@click.option(
+    "--admin-host", default="127.0.0.1", show_default=True, help="Where the dashboard listens."
+)
+@click.option("--mqtt", metavar="URL", help="A broker to announce models and rounds to.")
+@click.option("--read-token", metavar="TOKEN", help="Serve models only to those who present this.")
+@state_dir_option
+def init(host: str, advertise: str | None, state_dir: Path | None, **rest: Any) -> None:
+    """Make the state folder: the server's keys, its certificate and server.toml."""
+    import socket
+
+    from edgefed_server.config import Config, is_wildcard
+    from edgefed_server.state import ServerState
+
+    own_name = socket.gethostname() if is_wildcard(host) else host
+    config = Config(host=host, advertise=advertise or own_name, **rest)
+    if config.mqtt:
+        from edgefed_server.publishing.catalog import Catalog
+        from edgefed_server.publishing.mqtt import MqttSink
+
+        MqttSink(config.mqtt, Catalog(Path()))  # It checks the URL, and is never started.
+    state = ServerState.create(state_dir, config)
+    click.echo(_welcome(state, guessed=advertise is None and is_wildcard(host)), err=True)
+
+
+def _welcome(state: "ServerState", guessed: bool) -> str:
+    from edgefed_server.config import authority, is_loopback
+    from edgefed_server.state import CONFIG
+
+    config, file = state.config, state.path / CONFIG
+    lines = [f"Made a server in {state.path}."]
+    if is_loopback(config.host):
+        lines.append(
+            f"Only this machine can reach it. To open it to your LAN, edit {file}:\n"
+            '  host = "0.0.0.0"\n'
+            '  advertise = "ADDRESS"    # this machine\'s address or name on the LAN\n'
+            "`init --host 0.0.0.0 --advertise ADDRESS` writes the same."
+        )
+    else:
+        lines.append(
+            f"Devices will be told to connect to {authority(config.advertise, config.fleet_port)}. "
+            f"Let ports {config.fleet_port} and {config.model_port} through any firewall."
+        )
+        if guessed or is_loopback(config.advertise):
+            lines.append(f"If they cannot find that host, set advertise to its address in {file}.")
+    lines.append("Next: `edgefed server run`, then `edgefed server invite DEVICE` for each device.")
+    return "\n".join(lines)
+
+
+@click.command()
+@state_dir_option
+def run(state_dir: Path | None) -> None:
+    """Run the server until Ctrl-C or SIGTERM. An unfinished training session goes on next time."""
+    from edgefed_server.state import PENDING_RESTORE, ServerState, sole_use, state_folder
+
+    folder = state_folder(state_dir)
+    if not (folder / PENDING_RESTORE).is_dir():
+        ServerState.open(folder)
+    # The lock comes before the slow imports: commands that find it held wait for the ports.
+    with sole_use(folder) as holds_lock:
+        import asyncio
+
+        from edgefed_models.toolchain import KerasToolchain
+        from edgefed_server.backup import finish_restore
+        from edgefed_server.daemon.serving import Daemon
+
+        finish_restore(folder)
+        asyncio.run(Daemon(ServerState.open(folder), KerasToolchain(), holds_lock).serve())
