@@ -94,6 +94,8 @@ class BenchRequest(WeightsRequest, frozen=True, kw_only=True):
 
     phases: dict[str, bytes]
     """The training step, cut after each phase."""
+    seconds: Annotated[float, Meta(gt=0, le=600)]
+    """How long to train."""
 
 
 REQUESTS: tuple[type[Request], ...] = (

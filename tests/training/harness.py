@@ -74,7 +74,7 @@ class Harness:
 
 
 def changing(reply_type, who, **changes):
-    """A tamper that replaces fields of these clients' replies, by values or by functions of them."""
+    """A tamper that replaces fields of these clients' replies with values or functions' results."""
 
     def tamper(name, request, reply):
         if name not in who or not isinstance(reply, reply_type):
