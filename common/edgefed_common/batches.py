@@ -1,4 +1,4 @@
-"""An epoch's rows in training order. Both engines draw them here, so that one seed gives one result."""
+"""An epoch's rows in training order. Both engines draw them here, so that they agree."""
 
 import math
 from collections.abc import Iterator

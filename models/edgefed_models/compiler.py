@@ -158,12 +158,13 @@ class _Steps:
 
         # The loss is -Σ targets · log softmax(logits), and this is its gradient.
         slope = logits.map("SOFTMAX") * row_weights - targets
-        found = dict(zip(trained, gradients(logits, slope, trained), strict=True))
+        flat = [tensor.reshape(-1) for tensor in trained]
+        found = dict(zip(trained, gradients(logits, slope, flat), strict=True))
         for weight, variable in zip(weights, architecture.variables, strict=True):
             if weight in found and variable.l1:
-                found[weight] += sign(weight) * variable.l1
+                found[weight] += sign(weight.reshape(-1)) * variable.l1
             if weight in found and variable.l2:
-                found[weight] += weight * (2 * variable.l2)
+                found[weight] += weight.reshape(-1) * (2 * variable.l2)
         self.gradient = _packed(list(found.values()))
 
         pulled = self.gradient + (self.weights - self.anchor) * self.mu

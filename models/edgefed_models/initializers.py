@@ -1,4 +1,4 @@
-"""Starting weights for the built-in models, drawn in NumPy so that a new seed needs no TensorFlow."""
+"""A built-in model's starting weights, drawn in NumPy so that a new seed needs no TensorFlow."""
 
 import math
 from collections.abc import Callable

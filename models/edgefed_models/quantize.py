@@ -56,7 +56,7 @@ def _grid(low: float, high: float) -> _Grid:
 
 
 def _kernel_scales(kernel: Floats, axis: int) -> Floats:
-    """A scale for each channel, or a single one where that keeps a clustered kernel's few values."""
+    """A scale for each channel, or a single one, which keeps a clustered kernel's few values."""
     peaks = np.abs(np.moveaxis(kernel, axis, 0)).reshape(kernel.shape[axis], -1).max(axis=1)
     top = peaks.max() or np.float32(1)
     used = kernel[kernel != 0]

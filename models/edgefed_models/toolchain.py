@@ -47,9 +47,12 @@ class KerasToolchain:
             export_template=bytes([_TEMPLATE_VERSION]) + msgspec.msgpack.encode(architecture),
         )
 
+    def describe(self, settings: Settings, schema: Schema) -> Architecture:
+        return self._blueprint(settings, schema).architecture
+
     def compile_phases(self, settings: Settings, schema: Schema) -> dict[str, bytes]:
         """The graphs that `edgefed_common.litert.time_phases` takes."""
-        architecture = self._blueprint(settings, schema).architecture
+        architecture = self.describe(settings, schema)
         if unsupported := layers.unsupported(architecture, training=True):
             raise InputError(f"no plan can train {', '.join(unsupported)}, so none can be timed")
         return compiler.compile_phases(architecture, settings.optimizer, settings.batch_size)

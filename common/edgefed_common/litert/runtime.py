@@ -21,7 +21,7 @@ _announced = threading.Event()
 
 @contextlib.contextmanager
 def _silence_announcement() -> Iterator[None]:
-    """The runtime's C++ announces XNNPACK on stderr, once in a process, and has no switch for it."""
+    """The runtime announces XNNPACK on stderr, once in a process, and has no switch for it."""
     with _announcement:
         if _announced.is_set():
             yield

@@ -35,7 +35,8 @@ def fitted(model: Any, job: Describe) -> Any:
         raise InputError("it was saved before it was built; begin it with keras.Input(shape)")
     if len(model.inputs) != 1 or len(model.outputs) != 1:
         raise InputError(
-            f"it has {len(model.inputs)} inputs and {len(model.outputs)} outputs; it needs one of each"
+            f"it has {len(model.inputs)} inputs and {len(model.outputs)} outputs;"
+            " it needs one of each"
         )
     model = _taking(model, job.shape)
     shape = tuple(model.outputs[0].shape[1:])
@@ -44,7 +45,8 @@ def fitted(model: Any, job: Describe) -> Any:
     elif shape != (job.classes,):
         given = f"{shape[0]} outputs" if len(shape) == 1 else f"an output of shape {shape}"
         raise InputError(
-            f"it has {given} and the data has {job.classes} classes; end it with Dense({job.classes})"
+            f"it has {given} and the data has {job.classes} classes;"
+            f" end it with Dense({job.classes})"
         )
     ending = _activation(trace(model)[-1])
     if ending == "sigmoid":

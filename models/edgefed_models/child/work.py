@@ -25,10 +25,7 @@ def do(job: Job) -> bytes:
 
 
 def _blueprint(job: Describe) -> Blueprint:
-    if job.file:
-        model = own_model.fitted(own_model.load(job.file), job)
-    else:
-        model = built_in.build(job)
+    model = own_model.fitted(own_model.load(job.file), job) if job.file else built_in.build(job)
     if model.count_params() > keras_file.MAX_WEIGHTS:
         raise InputError(
             f"it has {model.count_params():,} weights, and the limit is {keras_file.MAX_WEIGHTS:,}"

@@ -24,11 +24,12 @@ def write(outputs: Mapping[str, Tensor], *, open_batch: bool = False) -> bytes:
             index[tensor] = file.add_constant(tensor.value)
             continue
         index[tensor] = file.add_tensor(tensor.shape, np.int32 if _whole(tensor) else np.float32)
+        # SLICE is the one operator that checks its output's shape against the file's.
+        if open_batch and tensor.op in ("input", "SLICE"):
+            file.graph.tensors[-1].shapeSignature = [-1, *tensor.shape[1:]]
         if tensor.op == "input":
             file.graph.inputs.append(index[tensor])
             file.graph.tensors[-1].name = tensor.options["name"]
-            if open_batch:
-                file.graph.tensors[-1].shapeSignature = [-1, *tensor.shape[1:]]
             continue
         inputs = [index[source] for source in tensor.inputs]
         for argument in _arguments(tensor, open_batch):

@@ -34,20 +34,27 @@ def _lstm(call: Call) -> list[Tensor]:
 
 
 def _gru(call: Call) -> list[Tensor]:
-    call.require(reset_after=True)
     squash, gate = call.config["activation"], call.config["recurrent_activation"]
-    biases = bias_of(call)
-    bias, recurrent_bias = biases.reshape(-1).split(0, 2) if biases else (None, None)
+    kernel, units = call.weights[1], call.config["units"]
+    bias, recurrent_bias = bias_of(call), None
+    if bias and call.config["reset_after"]:
+        bias, recurrent_bias = bias.reshape(-1).split(0, 2)
     outputs: list[Tensor] = []
     for z in _projected_steps(call, bias):
         update, reset, candidate = z.split(1, 3)
-        fed_back = (
-            affine(outputs[-1], call.weights[1], recurrent_bias) if outputs else recurrent_bias
-        )
-        if fed_back:
-            to_update, to_reset, to_candidate = fed_back.split(-1, 3)
+        if call.config["reset_after"]:
+            fed_back = affine(outputs[-1], kernel, recurrent_bias) if outputs else recurrent_bias
+            if fed_back:
+                to_update, to_reset, to_candidate = fed_back.split(-1, 3)
+                update += to_update
+                candidate += activate(reset + to_reset, gate) * to_candidate
+        elif outputs:
+            to_update, to_reset = affine(outputs[-1], kernel.slice(1, 0, 2 * units), None).split(
+                1, 2
+            )
             update += to_update
-            candidate += activate(reset + to_reset, gate) * to_candidate
+            recalled = activate(reset + to_reset, gate) * outputs[-1]
+            candidate += affine(recalled, kernel.slice(1, 2 * units, 3 * units), None)
         new = activate(candidate, squash)
         change = outputs[-1] - new if outputs else -new
         outputs.append(new + activate(update, gate) * change)

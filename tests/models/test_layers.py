@@ -1,0 +1,69 @@
+"""Every supported layer, in a plan and in the exported files, against Keras."""
+
+import numpy as np
+import pytest
+
+from edgefed_common.engine import Instructions
+from edgefed_common.litert import classify
+from tests.models.layer_cases import CASES, TOKENS, VOCABULARY, model_of, random_stack
+from tests.models.workbench import Built, operators_of, random_rows, weights_of
+
+pytestmark = pytest.mark.xdist_group("tensorflow")
+
+BATCH = 8
+ALL_CASES = CASES | {f"random stack {seed}": random_stack(seed) for seed in range(12)}
+
+
+def descend_in_keras(model, rows):
+    """One step of rate 1 takes each weight down by its gradient."""
+    import keras
+    import tensorflow as tf
+
+    with tf.GradientTape() as tape:
+        losses = keras.losses.sparse_categorical_crossentropy(rows.y, model(rows.x, training=True))
+        total = tf.reduce_sum(losses) / BATCH + sum(model.losses)
+    weights = model.trainable_weights
+    for weight, gradient in zip(weights, tape.gradient(total, weights), strict=True):
+        weight.assign_sub(tf.convert_to_tensor(gradient))
+    return weights_of(model), float(np.mean(losses))
+
+
+@pytest.fixture(scope="module", params=ALL_CASES)
+def case(request):
+    shape, *steps = ALL_CASES[request.param]
+    vocabulary = VOCABULARY if shape == TOKENS else 0
+    model = model_of(shape, *steps)
+    built = Built(model, vocabulary=vocabulary, batch_size=BATCH)
+    return model, built, lambda count: random_rows(count, shape, vocabulary=vocabulary)
+
+
+def test_a_plan_trains_as_keras_does(case):
+    model, built, make_rows = case
+    assert not built.plan.unsupported
+    assert "CUSTOM" not in operators_of(built.plan.train[1])
+    if not built.plan.dropouts:
+        rows = make_rows(BATCH - 3)
+        stepped, loss = built.engine.train(built.weights, rows, Instructions(1, 1.0, seed=0))
+        expected, expected_loss = descend_in_keras(model, rows)
+        model.set_weights(built.plan.layout.split(built.weights))
+        np.testing.assert_allclose(stepped, expected, atol=2e-5, rtol=1e-4)
+        assert loss == pytest.approx(expected_loss, rel=1e-4)
+
+    rows, instructions = make_rows(2 * BATCH + 5), Instructions(2, 0.02, seed=3)
+    on_litert, loss = built.engine.train(built.weights, rows, instructions)
+    on_keras, keras_loss = built.keras_engine().train(built.weights, rows, instructions)
+    np.testing.assert_allclose(on_litert, on_keras, atol=1e-4)
+    assert loss == pytest.approx(keras_loss, rel=1e-3)
+
+
+def test_the_plan_and_the_exported_files_predict_as_keras_does(case):
+    model, built, make_rows = case
+    x = make_rows(150).x
+    expected = model(x).numpy()
+    evaluated = np.exp(built.engine.log_probabilities(built.weights, x))
+    np.testing.assert_allclose(evaluated, expected, atol=1e-5)
+    files = built.files(x)
+    np.testing.assert_allclose(classify(files["float32"], x), expected, atol=1e-5)
+    np.testing.assert_allclose(classify(files["float16"], x), expected, atol=1e-2)
+    errors = np.abs(classify(files["int8"], x) - expected)
+    assert np.median(errors) < 0.015 and errors.mean() < 0.04
