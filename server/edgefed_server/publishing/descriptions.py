@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from edgefed_common.columns import aligned
 from edgefed_server.publishing.versions import ModelListing, Version, encode, manifest
 
 Running = Mapping[str, Mapping[int, int]]
@@ -24,7 +25,7 @@ def scores_of(version: Version) -> str:
     ]
     if not rows:
         return "The run stored no scores."
-    return _table([("file", "scored on", "rows", "accuracy", "balanced"), *rows])
+    return aligned([("file", "scored on", "rows", "accuracy", "balanced"), *rows])
 
 
 def listing_json(models: list[ModelListing], running: Running) -> str:
@@ -54,7 +55,7 @@ def listing_text(models: list[ModelListing], running: Running) -> str:
         for model in models
         if (held := model.held_back)
     ]
-    return "\n".join([_table([heading, *rows]), *held_back])
+    return "\n".join([aligned([heading, *rows]), *held_back])
 
 
 def _row(model: ModelListing, version: Version, running: Running) -> Sequence[object]:
@@ -79,9 +80,3 @@ def _row(model: ModelListing, version: Version, running: Running) -> Sequence[ob
 
 def _devices(version: Version, running: Running) -> int:
     return running.get(version.name, {}).get(version.version, 0)
-
-
-def _table(rows: Sequence[Sequence[object]]) -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

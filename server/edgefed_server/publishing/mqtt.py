@@ -41,7 +41,10 @@ class MqttSink:
         self._client.on_connect_fail = lambda *_: self._warn("it cannot be reached")
         self._catalog = catalog
         self._lock = threading.Lock()
-        self._retained = {"edgefed/server": _payload(online=True)}
+        self._retained = {
+            "edgefed/server": _payload(online=True),
+            "edgefed/training": _payload(status="idle"),
+        }
         self._unsent: set[str] = set()
         self._announced: dict[str, int] = {}
         self._rounds: int | None = None
@@ -77,6 +80,10 @@ class MqttSink:
                 self._training("training", rounds=self._rounds, epsilon=event.epsilon, **figures)
             case Finished(summary=summary):
                 self._training(summary.status, round=summary.rounds_run, reason=summary.reason)
+
+    def failed(self, reason: str) -> None:
+        """A training session ended without a `Finished`."""
+        self._training("failed", reason=reason)
 
     def _training(self, status: str, **figures: object) -> None:
         self._set("edgefed/training", _payload(status=status, **figures))
