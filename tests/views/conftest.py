@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import skip_unless_ci
 
@@ -28,6 +28,7 @@ def page(browser):
     """A page whose `complaints` are its console errors, exceptions and dialogs."""
     page = browser.new_page()
     page.set_default_timeout(120_000)
+    expect.set_options(timeout=120_000)
     page.complaints = []
     page.on("console", lambda line: line.type == "error" and page.complaints.append(line.text))
     page.on("pageerror", lambda error: page.complaints.append(str(error)))

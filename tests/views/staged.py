@@ -15,7 +15,7 @@ from edgefed_server.config import Config
 from edgefed_server.daemon.status import DeviceStatus, Run, ScheduleStatus, Status
 from edgefed_server.dashboard import add_dashboard
 from edgefed_server.events import Notice, RoundDone, Started
-from edgefed_server.publishing.polls import Poll, PollRecord
+from edgefed_server.publishing.polls import Poll
 from edgefed_server.publishing.registry import Registry
 from edgefed_server.publishing.versions import Model
 from edgefed_server.records import ClientRecord, Window
@@ -32,6 +32,7 @@ IDLE = Status(
     now=NOW,
     problems=[],
     devices=[],
+    esp32s=[],
     delta=1e-5,
     running=None,
     settings=None,
@@ -47,9 +48,7 @@ def staged(path, admin_host="127.0.0.1"):
     """It listens on loopback whatever `admin_host` says. An exception as `status` is raised."""
     state = ServerState.create(path / "state", Config(admin_host=admin_host))
     registry = Registry(state.models_folder, state.signing_key)
-    stage = SimpleNamespace(
-        path=path, state=state, registry=registry, polls=PollRecord(path / "polls"), status=IDLE
-    )
+    stage = SimpleNamespace(path=path, state=state, registry=registry, status=IDLE)
 
     def status():
         if isinstance(stage.status, Exception):
@@ -57,7 +56,7 @@ def staged(path, admin_host="127.0.0.1"):
         return stage.status
 
     app = web.Application()
-    add_dashboard(app, state, status, registry, stage.polls)
+    add_dashboard(app, state, status, registry)
     loop, runner = asyncio.new_event_loop(), web.AppRunner(app)
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
@@ -92,9 +91,8 @@ def make_busy(stage):
             schema=folder.schema(), keras=b"", files=files, results=summary.files, round=9
         )
         stage.registry.publish("pets", model)
-    for number, version in enumerate([1, *[2] * 12, 77, None]):
-        stage.polls.note(Poll(f"esp-{number}", "pets", "1.0", version, None, NOW - 30))
-    stage.polls.note(Poll(MARKUP, "pets", MARKUP, 1, MARKUP, NOW))
+    claims = enumerate([1, *[2] * 12, 77, None])
+    polls = [Poll(f"esp-{at}", "pets", "1.0", version, None, NOW - 30) for at, version in claims]
 
     windows = {10: Window(10, 0.3, 0.91, 0.4, 0.88)}
     rounds = [RoundDone(one, [], windows.get(one.round), one.round / 4) for one in folder.rounds()]
@@ -116,6 +114,7 @@ def make_busy(stage):
             device(MARKUP, last_round=replace(used, status="failed", reason=MARKUP)),
             device("stolen", online=False, revoked=True),
         ],
+        esp32s=[*polls, Poll(MARKUP, "pets", MARKUP, 1, MARKUP, NOW)],
         running=Run(id=3, state="running", folder="/runs/tuesday", name="pets", submitted=0),
         settings=Settings(dp_epsilon=8),
         events=[Notice(MARKUP), Started(summary.data, "bean-cnn", 5207, 50, []), *rounds],

@@ -2,7 +2,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from edgefed_server.records import RoundRecord
 from edgefed_server.report import figures
+from edgefed_server.report.curves import learning_curves
 from edgefed_server.report.charts import Series, lay_out
 
 VALUES = st.lists(st.none() | st.floats(min_value=0, width=32) | st.just(float("nan")), max_size=30)
@@ -57,3 +59,13 @@ def test_any_values_stay_inside_the_chart_with_few_distinct_ticks(values, from_z
 )
 def test_numbers_are_written_for_people(write, value, expected):
     assert write(value) == expected
+
+
+def test_a_very_long_run_is_thinned_and_still_ends_at_its_last_round():
+    nothing = {"clients_ok": 1, "clients_failed": 0, "bytes_up": 0, "bytes_down": 0}
+    rounds = [RoundRecord(round=n, client_loss=1, round_seconds=1, **nothing) for n in range(9999)]
+    (chart,) = learning_curves(rounds, [], 0, None)
+    xs = [x for x, _ in chart.lines[0].pieces[0]]
+    assert 1000 <= len(xs) <= 2000
+    assert xs == sorted(xs)
+    assert xs[-1] == 1

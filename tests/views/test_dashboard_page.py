@@ -6,8 +6,6 @@ from edgefed_common.errors import EdgefedError
 from edgefed_server.events import Waiting
 from tests.views.staged import MARKUP, make_busy, staged
 
-expect.set_options(timeout=120_000)
-
 
 @pytest.fixture
 def stage(tmp_path):

@@ -26,7 +26,7 @@ def render_dashboard(snapshot: Snapshot, config: Config) -> str:
     )
     live = {model.listing.name: model.listing.live for model in snapshot.models}
     polls = sorted(
-        snapshot.polls,
+        status.esp32s,
         key=lambda poll: (not poll.refusal, poll.model_version == live.get(poll.model)),
     )
     return (

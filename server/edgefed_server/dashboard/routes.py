@@ -15,7 +15,6 @@ from edgefed_server.dashboard.metrics import metrics_text
 from edgefed_server.dashboard.page import content_policy, render_dashboard
 from edgefed_server.dashboard.snapshot import Snapshot, take_snapshot
 from edgefed_server.publishing.catalog import Catalog
-from edgefed_server.publishing.polls import PollRecord
 from edgefed_server.state import ServerState
 
 log = logging.getLogger(__name__)
@@ -30,12 +29,12 @@ def add_dashboard(
     state: ServerState,
     status: Callable[[], Status],
     registry: Catalog,
-    polls: PollRecord,
+    polls: object = None,
 ) -> None:
     async def admitted(request: web.Request) -> Snapshot:
         check_access(request, state)
         try:
-            return await asyncio.to_thread(take_snapshot, status, registry, polls)
+            return await asyncio.to_thread(take_snapshot, status, registry)
         except EdgefedError as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n", headers=_HEADERS) from None
 

@@ -8,7 +8,7 @@ from edgefed_common.errors import EdgefedError
 from edgefed_server.daemon.status import Status
 from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
 from edgefed_server.publishing.catalog import Catalog
-from edgefed_server.publishing.polls import Poll, PollRecord
+from edgefed_server.publishing.polls import Poll
 from edgefed_server.publishing.versions import ModelListing
 from edgefed_server.records import RoundRecord, Summary, Window
 
@@ -39,19 +39,16 @@ class Snapshot:
     problems: list[str]
     progress: Progress
     models: list[Model]
-    polls: list[Poll]
 
 
-def take_snapshot(
-    read_status: Callable[[], Status], registry: Catalog, polls: PollRecord
-) -> Snapshot:
-    status, polled = read_status(), polls.devices()
+def take_snapshot(read_status: Callable[[], Status], registry: Catalog) -> Snapshot:
+    status = read_status()
     try:
         listings, problems = registry.listing(), status.problems
     except EdgefedError as error:
         listings, problems = [], [*status.problems, str(error)]
-    models = [Model(listing, _esp32s(listing, polled)) for listing in listings]
-    return Snapshot(status, problems, _progress(status.events), models, polled)
+    models = [Model(listing, _esp32s(listing, status.esp32s)) for listing in listings]
+    return Snapshot(status, problems, _progress(status.events), models)
 
 
 def _esp32s(listing: ModelListing, polls: Iterable[Poll]) -> Counter[int | None]:

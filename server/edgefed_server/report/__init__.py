@@ -1,6 +1,9 @@
 """A finished training session as one page and one picture."""
 
+import msgspec
+
 from edgefed_common.files import write_atomically
+from edgefed_common.settings import Settings
 from edgefed_server.report.curves import learning_curves, resource_curves
 from edgefed_server.report.pages import render
 from edgefed_server.report.picture import draw_picture
@@ -11,8 +14,10 @@ from edgefed_server.run_folder import RunFolder
 def write_report(folder: RunFolder) -> None:
     """Write curves.png and report.html from the other files of a run folder."""
     summary, schema, rounds = folder.summary(), folder.schema(), folder.rounds()
-    window_size = summary.settings.get("early_stop_window", 0)
-    learning = learning_curves(rounds, summary.windows, window_size, summary.best_round)
+    settings = msgspec.convert(summary.settings, Settings)
+    learning = learning_curves(
+        rounds, summary.windows, settings.early_stop_window, summary.best_round
+    )
     spending = resource_curves(rounds, summary.energy_estimated)
 
     title = f"{summary.data.name}: {summary.status.replace('_', ' ')} at round {summary.rounds_run}"
@@ -27,7 +32,7 @@ def write_report(folder: RunFolder) -> None:
         schema=schema,
         learning=learning,
         spending=spending,
-        window_size=window_size,
+        settings=settings,
         exported=exported,
         score=score,
         classes=class_results(schema.classes, score.confusion) if score else [],

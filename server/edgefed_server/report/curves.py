@@ -7,6 +7,7 @@ from edgefed_server.report.charts import Band, Chart, Colour, Series, lay_out
 from edgefed_server.report.figures import figure, percent
 
 _MOST_SHADED_WINDOWS = 40
+_MOST_POINTS = 2000
 # The untrained model of round 0 would squeeze a longer run's curve into one corner.
 _ROUNDS_THAT_SHOW_THE_START = 10
 
@@ -78,7 +79,9 @@ def _series(
     factor: float = 1,
     colour: Colour = "first",
 ) -> Series:
-    values = {record.round: getattr(record, field) for record in rounds}
+    """Of more rounds than a chart has pixels, every Nth is drawn, counting back from the last."""
+    drawn = reversed(rounds[:: -(1 + len(rounds) // _MOST_POINTS)])
+    values = {record.round: getattr(record, field) for record in drawn}
     return Series(
         label, {number: value and value * factor for number, value in values.items()}, colour
     )
