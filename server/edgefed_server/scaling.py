@@ -86,12 +86,18 @@ class FleetStatistics:
             f"{self._devices[row]} {self._scale_notice(row, self._other_scale[row])}"
             for row in _rows(self._other_scale)
         ]
-        stuck = self._enough & (self._variance == 0)
-        stuck &= 4 * (self._variance > 0).sum(axis=0) >= 3 * max(len(self._devices) - 1, 1)
-        stuck &= stuck.sum(axis=0) == 1
+        # A sensor that is mostly 0, such as one for motion, is often 0 throughout.
+        lively = (self._variance > 0) & (
+            np.hypot(self._mean, self._variance**0.5) > 0.9 * self._magnitude
+        )
+        stuck = (
+            self._enough
+            & (self._variance == 0)
+            & (4 * lively.sum(axis=0) >= 3 * max(len(self._devices) - 1, 1))
+        )
         for marks, text in (
             (self._wild & ~self._other_scale, "has values far outside the other devices' in"),
-            (stuck, "may have a stuck sensor: one value throughout"),
+            (stuck, "has one value throughout, as a stuck sensor would, in"),
             (~self._present & self._present.any(axis=0), "has no values in"),
         ):
             notices += [f"{self._devices[r]} {text} {self._names(marks[r])}" for r in _rows(marks)]

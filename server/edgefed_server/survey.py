@@ -43,6 +43,7 @@ def agree_schema(
     fleet.leave_out(_too_many_classes(fleet.surveys, outline))
 
     if not outline.vocabulary:
+        notices += _matched_by_position(fleet.surveys, outline)
         statistics = FleetStatistics(fleet.surveys, outline, max_weight_ratio)
         if not fixed:
             fleet.leave_out(statistics.unusable(*statistics.pooled()))
@@ -77,10 +78,10 @@ def misfit(survey: Survey, schema: Schema) -> str | None:
         columns = fit_columns(survey.features, survey.shape, schema)
     except InputError as error:
         return str(error)
-    if schema.vocabulary:
+    if schema.vocabulary or not schema.mean:
         return None
     for name, column, mean, scale in zip(
-        schema.features, columns, schema.mean, schema.scale, strict=False
+        schema.features, columns, schema.mean, schema.scale, strict=True
     ):
         size, usual = survey.magnitude[column], float(np.hypot(mean, scale))
         far = abs(survey.mean[column] - mean) > FAR_DEVIATIONS * scale
@@ -147,6 +148,14 @@ def _outline(surveys: Mapping[str, Survey], notices: list[str]) -> Schema:
     width = len(features)
     scaling = ((0.0,) * width, (1.0,) * width) if vocabulary else ((), ())
     return Schema(features, (), *scaling, (*steps, width), vocabulary)
+
+
+def _matched_by_position(surveys: Mapping[str, Survey], outline: Schema) -> list[str]:
+    named = not are_positional(outline.features)
+    others = [name for name, survey in surveys.items() if are_positional(survey.features) == named]
+    if not others or len(outline.shape) > 1:
+        return []
+    return [f"matched the columns of {listing(others)} by position, for want of a header"]
 
 
 def _with_scaling(outline: Schema, statistics: FleetStatistics, notices: list[str]) -> Schema:

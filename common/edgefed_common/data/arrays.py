@@ -15,16 +15,16 @@ from edgefed_common.data.extracts import Extract
 from edgefed_common.data.formats import decoding
 from edgefed_common.data.limits import (
     MAX_COLUMNS,
-    MAX_NAME_CHARACTERS,
     MAX_ROW_VALUES,
     MAX_ROWS,
     MAX_VOCABULARY,
 )
-from edgefed_common.data.names import listing, positional_name, repeated, tidy
+from edgefed_common.data.names import is_name, listing, positional_name, repeated, tidy
 from edgefed_common.data.notes import Kind, Notes
 from edgefed_common.data.sheets import Request
 from edgefed_common.data.table import Table
 from edgefed_common.errors import InputError, suggestion
+from edgefed_common.schema import Schema
 
 _BATCH_VALUES = 1 << 17
 _LARGEST = float(np.finfo(np.float32).max)
@@ -42,7 +42,7 @@ def table_from_arrays(
 def table_from_members(name: str, members: Mapping[str, Any], group_by: str | None = None) -> Table:
     """The table that an .npz file with these arrays would give."""
     x = members["x"]
-    outline = _outline(name, x.shape, x.dtype, members, labelled=True)
+    outline = _outline(name, x.shape, x.dtype, members)
     notes = Notes()
     index = ClassIndex("y", name, notes)
     size = _batch_rows(x.shape)
@@ -70,7 +70,7 @@ def read_npz(extracts: Sequence[Extract], request: Request, notes: Notes) -> Rea
             members = {name: _member(archive, name) for name in names if name in wanted}
             with archive.open("x.npy") as file:
                 shape, fortran, dtype = _array_header(file, archive, "x")
-                yield (outline := _outline(request.name, shape, dtype, members, labelled))
+                yield (outline := _outline(request.name, shape, dtype, members, request.schema))
                 notes.file = path.name if len(extracts) > 1 else ""
                 parts = _parts(file, shape, fortran, dtype)
                 yield from _batches(
@@ -143,7 +143,7 @@ def _outline(
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
     members: Mapping[str, Any],
-    labelled: bool,
+    schema: Schema | None = None,
 ) -> Outline:
     if dtype.kind not in "biuf" or not 2 <= len(shape) <= 5 or 0 in shape:
         raise InputError(
@@ -156,15 +156,17 @@ def _outline(
             f"{MAX_COLUMNS:,} columns or {MAX_ROW_VALUES:,} values a row"
         )
     given = members.get("features")
+    grey = dtype == np.uint8 and len(shape) == 3 and given is None
+    if (*shape[1:], 1) == schema.shape if schema else grey:
+        shape = (*shape, 1)
     names = map(positional_name, range(shape[-1])) if given is None else _texts(given)
     features = tuple(map(tidy, names))
-    unusable = not all(0 < len(feature) <= MAX_NAME_CHARACTERS for feature in features)
-    if len(features) != shape[-1] or unusable or repeated(features):
+    if len(features) != shape[-1] or not all(map(is_name, features)) or repeated(features):
         raise InputError(f"{name} needs {shape[-1]} different, short names for its features")
     vocabulary = int(members.get("vocabulary", 0))
     if not 0 <= vocabulary <= MAX_VOCABULARY:
         raise InputError(f"the vocabulary of {name} is outside 0 to {MAX_VOCABULARY:,}")
-    label = "y" if labelled else None
+    label = None if schema else "y"
     return Outline(name, features, shape[1:], label, False, vocabulary, "classes" in members)
 
 
@@ -218,7 +220,12 @@ def _batches(
             y = index.numbers(texts, range(part.start + 1, part.stop + 1))
         kept = (y >= 0) | (labels is None)
         groups = np.array(_texts(members[group_by][part]))[kept] if group_by else None
-        x = _checked(np.ascontiguousarray(x[kept]), ordinals[kept], outline, notes)
+        x = _checked(
+            np.ascontiguousarray(x[kept]).reshape(-1, *outline.shape),
+            ordinals[kept],
+            outline,
+            notes,
+        )
         yield Batch(x, y[kept], ordinals[kept], groups)
 
 

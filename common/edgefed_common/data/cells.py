@@ -31,6 +31,13 @@ _PLAIN = {
 }
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
+_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
+_TYPOGRAPHY = {
+    0x2212: "-",
+    0x200B: "",
+    **{wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)},
+}
+
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _MOMENT = re.compile(
     r"(?:[a-z]{3,9},? )?(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d\d(?:\d\d)?(?![\d.])"
@@ -39,8 +46,11 @@ _MOMENT = re.compile(
 
 
 def _bare(cell: str) -> str:
-    """Spreadsheets mark a number kept as text with an apostrophe, or write it as ="1"."""
-    return cell.strip().lower().replace("\u2212", "-").lstrip("='").strip('"')
+    """Spreadsheets mark a number kept as text as '1 or ="1", and may write -1 as (1) or 1-."""
+    text = cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
+    text = text.strip().lower().lstrip("='").strip('"')
+    negative = text.endswith((")", "-")) and _NEGATIVE.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text
 
 
 def is_missing(cell: str) -> bool:

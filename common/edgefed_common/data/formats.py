@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _UNREAD = {
     b'{"': "JSON; save the table as CSV",
     b'[{"': "JSON; save the table as CSV",
 }
+_SNIFFED_ROWS = 100
 _BATCH_CELLS = 1 << 16
 
 
@@ -100,15 +102,16 @@ def _xlsx_records(path: Path, notes: Notes) -> Records:
                 s.title for s in filled if s is not chosen and 10 * filled[s] > filled[chosen]
             ]:
                 notes.say(f"read the sheet {chosen.title!r}, and not {listing(others)}")
-            width = 0
-            for number, row in enumerate(chosen.iter_rows(values_only=True), 1):
-                width = max(width, len(row))
+            rows = chosen.iter_rows(values_only=True)
+            first = list(islice(rows, _SNIFFED_ROWS))
+            width = max(n for row in first for n, value in enumerate(row, 1) if value is not None)
+            for number, row in enumerate(chain(first, rows), 1):
                 if row:
-                    yield number, [*map(_text, row), *[""] * (width - len(row))]
+                    yield number, [*map(_text, row[:width]), *[""] * (width - len(row))]
 
 
 def _filled_cells(sheet: Any) -> int:
-    rows = sheet.iter_rows(max_row=100, values_only=True)
+    rows = sheet.iter_rows(max_row=_SNIFFED_ROWS, values_only=True)
     return sum(value is not None for row in rows for value in row)
 
 

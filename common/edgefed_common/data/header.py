@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from edgefed_common.data.cells import is_missing, is_moment, is_number, mark_votes
+from edgefed_common.data.cells import is_missing, is_number, mark_votes
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_NAME_CHARACTERS
 from edgefed_common.data.names import fold, listing, plural, positional_name, repeated, tidy
 from edgefed_common.data.options import DataOptions
@@ -28,6 +28,7 @@ class Header:
     """The lines above the table."""
     line: int = 0
     """The header's own, or 0."""
+    doubt: str = ""
 
 
 def sample_of(records: Iterable[Record]) -> list[Record]:
@@ -50,10 +51,21 @@ def find_header(
     width = _usual_width(rows)
     if width > MAX_COLUMNS:
         raise InputError(f"{file} has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
-    declared = bool(sample) and sample[0][0] == 0
-    at = 0 if declared else _header_index(rows, width, options.label)
+    late = [row for row in rows[len(rows) // 2 :] if len(row) == width][-50:]
+    numeric = [
+        column
+        for column, cells in enumerate(zip(*late, strict=True))
+        if 2 * sum(map(is_number, cells)) >= max(1, sum(not is_missing(cell) for cell in cells))
+    ]
+    first = next((n for n, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
+    if sample and sample[0][0] == 0:
+        at: int | None = 0
+    else:
+        labels = {*LABEL_NAMES, fold(options.label or "label")}
+        at = _worded_header(rows, width, numeric, labels)
+        at = _other_header(rows, first, late, numeric, labels) if at is None else at
     # A log that was cut at the front has rows above its first header.
-    begins = next((n for n, row in enumerate(rows) if n == at or _is_data(row, width)), len(rows))
+    begins = first if at is None else min(first, at)
     body = [row for n, row in enumerate(rows) if n >= begins and n != at and _has_number(row)]
     if not body:
         return Header([], False, "."), []
@@ -70,6 +82,7 @@ def find_header(
         mark=_decimal_mark(body, sample, file, options),
         skipped=[line for line, _ in sample[:begins]],
         line=0 if at is None else sample[at][0],
+        doubt="" if options.decimal else _doubt(body, names),
     )
     return header, [row + [""] * (len(names) - len(row)) for row in body if len(row) >= width]
 
@@ -83,66 +96,55 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _is_data(row: list[str], width: int) -> bool:
-    values = sum(is_number(cell) or is_moment(cell) for cell in row)
-    filled = sum(bool(cell.strip()) for cell in row)
-    comment = row[0].startswith(("# ", "//"))
-    return (
-        len(row) == width
-        and not comment
-        and values > 0
-        and 2 * filled > width > filled - 1
-        and 2 * values >= filled - 1
+def _is_data(row: list[str], width: int, numeric: list[int]) -> bool:
+    """Whether a row is shaped like those further down, and not like a title."""
+    if len(row) != width or row[0].startswith(("# ", "//")):
+        return False
+    cells = [row[column] for column in numeric]
+    return 2 * sum(map(is_number, cells)) > len(cells) or (
+        any(map(is_number, cells))
+        and all(is_number(cell) or is_missing(cell) for cell in cells)
+        and bool(row[0].strip() and row[-1].strip())
     )
 
 
-def _header_index(rows: list[list[str]], width: int, label: str | None) -> int | None:
-    """The row with the most words above columns of numbers."""
-    late = [row for row in rows[len(rows) // 2 :] if len(row) == width][-50:]
-    numeric = [
-        column
-        for column, cells in enumerate(zip(*late, strict=True))
-        if 2 * sum(map(is_number, cells)) >= max(1, sum(not is_missing(cell) for cell in cells))
-    ]
+def _is_word(cell: str) -> bool:
+    return not (is_number(cell) or is_missing(cell))
 
-    def words(row: list[str]) -> int:
-        cells = (row[column] for column in numeric if column < len(row))
-        return sum(not (is_number(cell) or is_missing(cell)) for cell in cells)
 
-    def rank(index: int) -> tuple[int, int]:
-        return words(rows[index]), sum(map(bool, rows[index][:width]))
+def _names_label(row: list[str], labels: set[str]) -> bool:
+    return any(fold(tidy(cell)) in labels and not is_number(cell) for cell in row)
 
-    full = [n for n, row in enumerate(rows[:_TITLE_ROWS]) if len(row) > 1 or width == 1]
-    fitting = [
-        n for n in full if abs(len(rows[n]) - width) <= 1 and 2 * words(rows[n]) > len(numeric)
-    ]
-    if fitting:
-        # Of a header and a row of units or of group titles, the header's names all differ.
-        return max(fitting, key=lambda n: (len(set(rows[n][:width]) - {""}), rank(n)))
-    first = next((n for n in full if _has_number(rows[n]) and len(rows[n]) == width), None)
-    if first is None:
+
+def _worded_header(
+    rows: list[list[str]], width: int, numeric: list[int], labels: set[str]
+) -> int | None:
+    """A row with words above most of the columns of numbers."""
+    ranks = {}
+    for index, row in enumerate(rows[:_TITLE_ROWS]):
+        if abs(len(row) - width) <= 1 and (len(row) > 1 or width == 1):
+            words = sum(_is_word(row[column]) for column in numeric if column < len(row))
+            unnamed_index = 0 in numeric and not row[0].strip()
+            if words and 2 * words > len(numeric) - unnamed_index:
+                # Unlike units, or titles over groups of columns, a header's names all differ.
+                ranks[index] = len(set(row[:width]) - {""}), _names_label(row, labels), words
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _other_header(
+    rows: list[list[str]], first: int, late: list[list[str]], numeric: list[int], labels: set[str]
+) -> int | None:
+    """A header of numbers, such as wavelengths or pandas's 0, 1, 2, or one of the wrong width."""
+    if first == len(rows):
         return None
-    if (
-        first
-        and len(rows[first - 1]) > 2
-        and not _has_number(rows[first - 1])
-        and all(rows[first - 1])
-    ):
-        return first - 1  # A header of another width, which is an error to report.
-    cells = [fold(tidy(cell)) for cell in rows[first] if cell.strip()]
-    named = {*LABEL_NAMES, fold(label) if label and not is_number(label) else "label"} & set(cells)
-    counting = [cell for cell in cells if is_number(cell)]
-    fractions = any("." in cell or "," in cell for row in late for cell in row)
-    counts = len(counting) > (1 if fractions else 4) and counting == list(
-        map(str, range(len(counting)))
-    )
-    worded = any(
-        rows[first][column].strip()[:1].isalpha()
-        and not is_missing(rows[first][column])
-        and not is_number(rows[first][column])
-        for column in numeric
-    )
-    return first if named or counts or worded else None
+    row, above = rows[first], rows[first - 1] if first else []
+    if len(above) > 2 and all(map(_is_word, above)):
+        return first - 1
+    counted = [cell.strip() for cell in row if is_number(cell)]
+    fractions = any("." in cell or "," in cell for cells in late for cell in cells)
+    counting = counted == list(map(str, range(max(len(counted), 2 if fractions else 5))))
+    worded = row[-1].strip().isidentifier() and _is_word(row[-1]) and len(row) - 1 in numeric
+    return first if counting or worded or _names_label(row, labels) else None
 
 
 def _fitted(header: Record, body: list[list[str]], width: int, file: str) -> list[str]:
@@ -185,3 +187,17 @@ def _decimal_mark(
         f"{cell.strip()!r} in line {line} of {file} may have a decimal comma or a comma between "
         "thousands, and no other number settles it; give --decimal comma or --decimal point"
     )
+
+
+def _doubt(body: list[list[str]], names: list[str]) -> str:
+    """A column of 950 and 1.250, in a file with no other decimals, may hold whole numbers."""
+    for name, cells in zip(names, zip(*body, strict=False), strict=False):
+        if any(map(str.isdecimal, cells)) and mark_votes(cells)["?."] > 2:
+            if mark_votes(cell for row in body for cell in row).keys() != {"?."}:
+                break
+            example = next(cell for cell in cells if "." in cell)
+            return (
+                f"column {name!r}: read the point in {example.strip()!r} as a decimal point; "
+                "if it separates thousands, give --decimal comma"
+            )
+    return ""

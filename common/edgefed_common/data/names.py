@@ -5,12 +5,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from edgefed_common.data.limits import MAX_NAME_CHARACTERS
 from edgefed_common.errors import InputError, suggestion
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?", re.ASCII)
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f-\x9f\ufeff\u200b\u200e\u200f\u2060]")
 _POSITIONAL = re.compile(r"column_\d+")
 
 
@@ -21,9 +22,13 @@ def csv_cell(text: str) -> str:
 
 
 def tidy(cell: str) -> str:
-    """A name without the marks that a file adds to it: padding, and `csv_cell`'s apostrophe."""
-    text = " ".join(unicodedata.normalize("NFC", cell).translate(_INVISIBLE).split())
+    """A name without padding, a terminal's control codes and `csv_cell`'s apostrophe."""
+    text = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def is_name(text: str) -> bool:
+    return 0 < len(text) <= MAX_NAME_CHARACTERS and not _INVISIBLE.search(text)
 
 
 def class_name(text: str) -> str:

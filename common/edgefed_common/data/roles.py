@@ -91,10 +91,15 @@ class Column:
         if not self.numeric or not len(self.values):
             return False
         steps = np.diff(self.values)
-        rising = len(steps) >= 4 and (steps >= 0).mean() > 0.9 and steps.any()
+        rising = len(steps) >= 4 and (steps > 0).mean() > 0.9
         unix = any(1e9 < self.values[0] / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
         hinted = bool(_PERHAPS_TIME.fullmatch(self.words))
         return (hinted and (unix or bool(rising))) or (unix and bool(rising))
+
+    def is_notes(self, named: bool) -> bool:
+        in_margin = named and are_positional([self.name]) and 2 * len(self.filled) < len(self.cells)
+        titled = bool(_NOTE.fullmatch(self.words)) and not (self.numeric and self.filled)
+        return in_margin or titled
 
     def is_id(self, named: bool) -> bool:
         if self.numeric and not self.whole:
@@ -189,7 +194,7 @@ def _measurements(columns: list[Column], every: list[Column], notes: Notes) -> l
             unnamed = named and are_positional([column.name])
             which = "the unnamed first column" if unnamed else f"column {column.name!r}"
             notes.say(f"left out {which}: it is an index or an id, which could leak the label")
-        elif _NOTE.fullmatch(column.words) and not (column.numeric and column.filled):
+        elif column.is_notes(named):
             notes.say(f"left out column {column.name!r}: it holds free text")
         else:
             kept.append(column)
@@ -200,14 +205,14 @@ def _guess_label(columns: list[Column], file: str, notes: Notes) -> Column:
     columns = [column for column in columns if column.in_every_file] or columns
     possible = [column for column in columns if column.like_classes]
     likely = [column for column in possible if column.words in _LIKELY_LABELS]
-    texts = [column for column in possible if not column.numeric] or [
-        column for column in possible if column.textual
-    ]
+    texts = [column for column in possible if not column.numeric]
     last = columns[-1] if possible and possible[-1] is columns[-1] else None
     if likely:
         return likely[-1]
-    if last and last.textual and texts == [last]:
-        return last
+    if texts == [last]:
+        return texts[0]
+    if not texts and not last:
+        texts = [column for column in possible if column.textual]
     if len(texts) > 1 and not last:
         names = listing([column.name for column in texts])
         raise InputError(f"any of {names} in {file} could be the label; name it with --label")

@@ -77,6 +77,8 @@ def _sheets(extracts: Sequence[Extract], request: Request, notes: Notes) -> list
                 raise
             notes.say(f"passed over a file: {error}")
             continue
+        if header.doubt:
+            notes.say(header.doubt)
         if rows:
             sheets.append(_Sheet(extract, header, rows[: max(2, _POOLED_ROWS // len(extracts))]))
         elif len(extracts) > 1 and extract.size_bytes:
@@ -177,7 +179,7 @@ class _Converter:
         if len(cells) >= len(names) and self._is_header(line, cells):
             self._notes.count(Kind.NO_NUMBERS, line)
             return False
-        blank = len(cells) == len(names) and all(map(is_missing, features))
+        blank = predicting and len(cells) == len(names) and all(map(is_missing, features))
         if not blank and not any(map(is_number, features)):
             self._notes.count(Kind.NO_NUMBERS, line)
             return False

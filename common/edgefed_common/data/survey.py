@@ -8,12 +8,11 @@ import numpy as np
 from edgefed_common.data.limits import (
     MAX_CLASSES,
     MAX_COLUMNS,
-    MAX_NAME_CHARACTERS,
     MAX_ROW_VALUES,
     MAX_ROWS,
     MAX_VOCABULARY,
 )
-from edgefed_common.data.names import repeated
+from edgefed_common.data.names import is_name, repeated
 from edgefed_common.data.table import Table
 
 MAX_WARNINGS = 20
@@ -58,6 +57,13 @@ def survey_of(training: Table, held_out_rows: int) -> Survey:
         nonzero += np.count_nonzero(x, axis=0)
         logs += np.log(np.where(x == 0, 1, np.abs(x))).sum(axis=0)
     magnitude = np.where(nonzero > 0, np.exp(logs / np.maximum(nonzero, 1)), 0)
+    warnings = training.warnings
+    if len(warnings) > MAX_WARNINGS:
+        more = len(warnings) - MAX_WARNINGS + 1
+        warnings = (
+            *warnings[:-more],
+            f"{more:,} more warnings, which `edgefed data inspect` lists",
+        )
     return Survey(
         features=training.features,
         shape=training.shape,
@@ -69,7 +75,7 @@ def survey_of(training: Table, held_out_rows: int) -> Survey:
         variance=tuple((squares / np.maximum(count, 1)).tolist()),
         magnitude=tuple(magnitude.tolist()),
         vocabulary=training.vocabulary,
-        warnings=tuple(text[:MAX_WARNING_CHARACTERS] for text in training.warnings[:MAX_WARNINGS]),
+        warnings=tuple(text[:MAX_WARNING_CHARACTERS] for text in warnings),
     )
 
 
@@ -84,8 +90,8 @@ def flaw(survey: Survey) -> str | None:
     if not 0 < width <= MAX_COLUMNS or len(counts) > MAX_CLASSES:
         return f"claims {width:,} features and {len(counts):,} classes, outside the limits"
     names = (*survey.features, *counts)
-    if not all(0 < len(name) <= MAX_NAME_CHARACTERS for name in names) or repeated(survey.features):
-        return "sent empty, overlong or repeated names"
+    if not all(map(is_name, names)) or repeated(survey.features):
+        return "sent names that are empty, overlong, repeated or not text"
     if min(counts.values(), default=0) < 0 or sum(counts.values()) != survey.training_rows:
         return "sent class counts that do not add up to its rows"
     shape = survey.shape

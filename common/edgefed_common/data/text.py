@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
@@ -21,7 +22,8 @@ Record = tuple[int, list[str]]
 """A line's number and its cells. The number 0 marks names that the format itself declares."""
 Records = Generator[Record, None, None]
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "cp1252"]
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _WIDE = re.compile(rb"\xff\xfe|\xfe\xff|([^\0]\0){4}|(\0[^\0]){4}")
 _DELIMITERS = "\t;|, "
 _SNIFFED_LINES = 100
@@ -44,8 +46,13 @@ def text_records(extract: Extract, notes: Notes, living: bool) -> Records:
 
 
 def _encoding(extract: Extract, notes: Notes) -> str:
-    sample = extract.head if _WIDE.match(extract.head) else extract.accented
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
+    wide = _WIDE.match(extract.head)
+    sample = extract.head if wide else extract.accented
+    found = charset_normalizer.from_bytes(
+        sample, cp_isolation=_WIDE_ENCODINGS if wide else _ENCODINGS, threshold=math.inf
+    )
+    # The library ranks by how much a text looks like prose, but valid UTF-8 is no accident.
+    match = next((m for m in found if m.encoding == "utf_8"), found.best())
     if match is None:
         raise InputError(
             f"{extract.path.name} is damaged, or not text in UTF-8, UTF-16 or Windows-1252; "
@@ -84,14 +91,14 @@ def _lines(text: io.TextIOWrapper, name: str, notes: Notes, living: bool) -> Ite
 
 
 def _dialect(lines: list[str]) -> dict[str, Any]:
-    """The way of splitting that gives the most numbers.
+    """The way of splitting that leaves the most characters in numbers.
 
     `csv.Sniffer` goes by how often a character occurs, which decimal commas and titles defeat.
     """
     sample = [line for line in lines if line.strip()][:_SNIFFED_LINES]
     sample = sample[: max(3, _SNIFFED_CHARACTERS // max(map(len, sample), default=1))]
 
-    def score(dialect: dict[str, Any]) -> tuple[float, int]:
+    def score(dialect: dict[str, Any]) -> tuple[int, int]:
         try:
             rows = list(csv.reader(sample, skipinitialspace=True, **dialect))
         except csv.Error:
@@ -100,7 +107,7 @@ def _dialect(lines: list[str]) -> dict[str, Any]:
             return -1, 0
         cells = [cell for row in rows for cell in row if cell]
         quoted = sum(cell[0] == cell[-1] in "'\"" for cell in cells if len(cell) > 1)
-        return sum(map(is_number, cells)) / max(len(cells), 1), -quoted
+        return sum(len(cell.strip()) for cell in cells if is_number(cell)), -quoted
 
     dialects = [{"delimiter": delimiter} for delimiter in _DELIMITERS]
     if any(line.count("'") > 1 for line in sample):

@@ -60,7 +60,7 @@ def _waveforms(file: Path) -> tuple[Doubles, Doubles]:
 
 
 def event_features(voltage: Doubles, current: Doubles) -> Doubles:
-    """A row of `FEATURES` for each of the 192 mains cycles from the current's first zero crossing."""
+    """A row of `FEATURES` for each of 192 mains cycles, from the current's first zero crossing."""
     length = CYCLES * CYCLE_SAMPLES
     signs = np.signbit(current[: len(current) - length + 1])
     crossings = np.flatnonzero(signs[1:] != signs[:-1])

@@ -1,0 +1,226 @@
+import gzip
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from edgefed_common.data import DataOptions, DataSource, source
+from edgefed_common.errors import EdgefedError, InputError
+from tests.data.samples import said, unscaled
+
+HEADER = "a,b,label\n"
+SCHEMA = unscaled("ab", "xy")
+
+
+def lines(numbers):
+    return "".join(f"{n / 1024},{n % 7 + 0.5},{'xy'[n % 2]}\n" for n in numbers)
+
+
+def numbers_in(rows):
+    return (rows.take(np.arange(len(rows)))[0][:, 0] * 1024).astype(int).tolist()
+
+
+def everything(data):
+    return sorted(numbers_in(data.training(SCHEMA)) + numbers_in(data.held_out(SCHEMA)))
+
+
+class Device:
+    """Each `open` is by an agent that has just started."""
+
+    def __init__(self, folder):
+        self.logs, self.cache = folder / "logs", folder / "cache"
+        self.logs.mkdir()
+        self._clock = itertools.count(1_000_000)
+
+    def append(self, text, name="log.csv"):
+        with (self.logs / name).open("ab") as file:
+            file.write(text if isinstance(text, bytes) else text.encode())
+        os.utime(self.logs / name, (now := next(self._clock), now))
+
+    def rotate(self, name):
+        content = (self.logs / "log.csv").read_bytes()
+        self.append(gzip.compress(content) if name.endswith(".gz") else content, name)
+        (self.logs / "log.csv").unlink()
+
+    def open(self, session, pattern="", cache_bytes=1 << 20, **options):
+        path = self.logs / pattern
+        return DataSource(path, DataOptions(**options), self.cache, cache_bytes).open(session)
+
+    def stored(self):
+        return {p.name: (p.stat().st_mtime_ns, p.stat().st_size) for p in self.cache.iterdir()}
+
+
+@pytest.fixture
+def device(tmp_path):
+    device = Device(tmp_path)
+    device.append(HEADER + lines(range(100)))
+    return device
+
+
+def test_a_session_keeps_its_snapshot_through_appends_and_restarts(device):
+    device.open("monday")
+    device.append(lines(range(100, 150)))
+
+    assert everything(device.open("tuesday")) == list(range(150))
+    assert everything(device.open("monday")) == list(range(100))
+
+
+def test_torn_and_unlabelled_lines_are_counted_and_passed_over(device):
+    device.append("0.7,1\0\0\0\0" + lines([100]) + "0.5,1.5,\n0.5,1.5,?\n")
+    device.append("0.5,1.5,x" + lines([999]) + '0.5,1.5,"x\n' + HEADER + lines([101]) + "0.5,1.5,y")
+
+    data = device.open("monday")
+
+    assert everything(data) == list(range(102))
+    assert said(data.survey(), "NUL", "1 line", "line 102")
+    assert said(data.survey(), "2 rows without a label", "line 103")
+    assert said(data.survey(), "too many cells", "line 105")
+    assert said(data.survey(), "quote", "line 106")
+    assert said(data.survey(), "without a line end", "line 109")
+
+
+def test_a_line_that_ends_in_half_a_character_leaves_the_encoding_alone(device):
+    device.append("0.5,1.5,é\n0.5,1.5,é".encode()[:-1])
+
+    assert "é" in device.open("monday", holdout_share=0).survey().class_counts
+
+
+@pytest.mark.parametrize("pattern", ["", "log.csv*"])
+@pytest.mark.parametrize("rule", ["random", "blocks", "tail"])
+def test_no_trained_row_is_ever_held_out_as_logs_grow_rotate_and_expire(device, pattern, rule):
+    trained = set()
+    for day in range(1, 9):
+        data = device.open(f"day {day}", pattern, holdout=rule, max_rows=250)
+        assert everything(data) == list(range(max(0, 100 * day - 250), 100 * day))
+        held = numbers_in(data.held_out(SCHEMA))
+        assert held and not trained & set(held)
+        trained.update(numbers_in(data.training(SCHEMA)))
+        if day % 2 == 0:
+            device.rotate(f"log.csv.{20 - day}" + ".gz" * (day % 4 == 0))
+            device.append(HEADER * (day != 4))
+        if day == 6:
+            (device.logs / "log.csv.18").unlink()
+        device.append(lines(range(100 * day, 100 * day + 100)))
+
+
+@pytest.mark.parametrize("rule", ["random", "blocks"])
+def test_labelling_old_rows_later_moves_no_other_row(device, rule):
+    rows = lines(range(500)).splitlines(keepends=True)
+    early = (row[:-2] + "\n" if n % 3 == 1 else row for n, row in enumerate(rows))
+    (device.logs / "log.csv").write_text(HEADER + "".join(early))
+    trained = numbers_in(device.open("monday", holdout=rule).training(SCHEMA))
+
+    (device.logs / "log.csv").write_text(HEADER + "".join(rows))
+
+    assert not set(trained) & set(numbers_in(device.open("tuesday", holdout=rule).held_out(SCHEMA)))
+
+
+def test_a_file_that_is_being_rotated_does_not_stop_the_others(device):
+    device.append(gzip.compress(lines(range(900)).encode())[:-30], "log.csv.1.gz")
+    device.append("", "log.csv.2")
+    device.append(HEADER, "log.csv.3")
+
+    data = device.open("monday")
+
+    assert everything(data) == list(range(100))
+    assert said(data.survey(), "log.csv.1.gz", "damaged")
+
+
+def test_a_log_that_is_cut_during_the_reading_is_read_again(device, monkeypatch):
+    real = source.reading_of
+
+    def rotate_first(*arguments):
+        monkeypatch.undo()
+        (device.logs / "log.csv").write_text(HEADER + lines(range(5)))
+        return real(*arguments)
+
+    monkeypatch.setattr(source, "reading_of", rotate_first)
+
+    assert everything(device.open("monday")) == list(range(5))
+
+
+@pytest.mark.parametrize("suffix", ["rows", "table"])
+@pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
+def test_a_damaged_cache_is_rebuilt_to_the_same_snapshot(device, suffix, damage):
+    device.append("0.5,1")
+    survey = device.open("monday").survey()
+    device.append(".5,x\n" + lines(range(100, 2000)))
+    device.rotate("log.csv.1.gz")
+    device.append(HEADER + lines(range(2000, 2010)))
+    (path,) = device.cache.glob(f"*.{suffix}")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.unlink()
+    if damage != "delete":
+        path.write_bytes(content if damage == "flip" else content[:20])
+
+    assert device.open("monday").survey() == survey
+
+
+def test_a_session_whose_rows_are_gone_goes_on_with_new_ones(device, caplog):
+    device.open("monday")
+    next(device.cache.glob("*.rows")).unlink()
+    (device.logs / "log.csv").write_text(HEADER + lines(range(7, 20)))
+
+    assert everything(device.open("monday")) == list(range(7, 20))
+    assert "rows are gone" in caplog.text
+
+
+def test_rounds_and_restarts_write_nothing_and_unchanged_logs_are_converted_once(device):
+    device.open("monday")
+    before = device.stored()
+
+    everything(device.open("monday"))
+    assert device.stored() == before
+    device.open("tuesday")
+    assert [name.split(".")[1] for name, _ in device.stored().items() - before.items()] == [
+        "session"
+    ]
+
+
+def test_the_cache_keeps_the_newest_rows_under_its_cap_and_levels_off(device):
+    for day in range(1, 41):
+        data = device.open(f"day {day}", cache_bytes=16 * 600)
+        assert sum(path.stat().st_size for path in device.cache.glob("*.rows")) <= 16 * 600
+        device.append(lines(range(80 + 20 * day, 100 + 20 * day)))
+
+    assert everything(data) == list(range(280, 880))
+    assert said(data.survey(), "newest 600 of 880 rows")
+    assert len(device.stored()) == 32 + 2
+
+
+def test_a_full_disk_is_one_message_and_leaves_nothing_behind(device, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+
+    with pytest.raises(EdgefedError, match=r"No space left on device.*--max-rows"):
+        device.open("monday")
+    assert not device.stored()
+
+
+def test_logs_without_rows_say_so(device):
+    (device.logs / "log.csv").write_text("")
+
+    with pytest.raises(InputError, match="logs is empty"):
+        device.open("monday")
+    with pytest.raises(InputError, match="no file matches"):
+        device.open("monday", "*.tsv")
+
+
+def test_an_agent_reads_without_the_heavy_libraries(device):
+    program = (
+        "import sys, pathlib, edgefed_common.data_flags\n"
+        "assert 'numpy' not in sys.modules\n"
+        "from edgefed_common.data import DataOptions, DataSource\n"
+        "DataSource(sys.argv[1], DataOptions(), pathlib.Path(sys.argv[2])).open('s').survey()\n"
+        "print(*{'pandas', 'scipy', 'pyarrow', 'openpyxl'} & set(sys.modules))"
+    )
+
+    output = subprocess.check_output([sys.executable, "-c", program, device.logs, device.cache])
+
+    assert output.split() == []
