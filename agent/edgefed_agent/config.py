@@ -23,7 +23,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     named: dict[str, DataSet] = {}
     engine: EngineName = "litert"
     threads: Annotated[int, Meta(ge=1)] = 1
-    max_temperature_c: float = 80.0
+    max_temperature_c: int = 80
     """A Raspberry Pi starts to throttle at 80."""
     min_rows: Annotated[int, Meta(ge=1)] = 10
     power: str = "auto"

@@ -12,6 +12,7 @@ _COMMANDS = {
     "configure": ("setup:configure", "Show or change the data, the address and the limits."),
     "doctor": ("doctor:doctor", "Check the platform, the data and the way to the server."),
     "predict": ("predict:predict", "Classify a file's rows with the last model received."),
+    "bench": ("bench:bench", "Time a minibatch, phase by phase, with memory and energy."),
     "install-service": ("service:install_service", "Run the agent under systemd."),
 }
 

@@ -1,7 +1,6 @@
 """Flags that several of the agent's commands share."""
 
 import functools
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,52 +18,58 @@ state_dir_option = click.option(
     "[default: the service's, else ~/.local/share/edgefed/agent]",
 )
 
-_WORK: dict[str, dict[str, Any]] = {
-    "--engine": {
-        "type": click.Choice(["litert", "keras"]),
-        "help": "keras needs TensorFlow, and uses a GPU if it sees one.  [at first: litert]",
-    },
-    "--threads": {
-        "type": click.IntRange(1, 256),
-        "metavar": "N",
-        "help": "Cores to train on.  [at first: 1]",
-    },
-    "--max-temperature": {
-        "type": click.FloatRange(0, 150),
-        "metavar": "CELSIUS",
-        "help": "Sit a round out above this.  [at first: 80]",
-    },
-    "--min-rows": {
-        "type": click.IntRange(min=1),
-        "metavar": "N",
-        "help": "Report nothing with fewer rows.  [at first: 10]",
-    },
-    "--power": {
-        "metavar": "SOURCE",
-        "help": "auto (INA3221 or RAPL), none, watts for an estimate, or 'command:' and a "
+Command = Callable[..., Any]
+
+_WORK = {
+    "engine": click.option(
+        "--engine",
+        type=click.Choice(["litert", "keras"]),
+        help="keras needs TensorFlow, and uses a GPU if it sees one.  [at first: litert]",
+    ),
+    "threads": click.option(
+        "--threads", type=click.IntRange(1, 256), metavar="N", help="Cores to use.  [at first: 1]"
+    ),
+    "max_temperature_c": click.option(
+        "--max-temperature",
+        "max_temperature_c",
+        type=click.IntRange(0, 150),
+        metavar="CELSIUS",
+        help="Sit a round out above this.  [at first: 80]",
+    ),
+    "min_rows": click.option(
+        "--min-rows",
+        type=click.IntRange(1, 10**9),
+        metavar="N",
+        help="Report nothing with fewer rows.  [at first: 10]",
+    ),
+    "power": click.option(
+        "--power",
+        metavar="SOURCE",
+        help="auto (INA3221 or RAPL), none, watts for an estimate, or 'command:' and a "
         "command that prints watts.  [at first: auto]",
-    },
+    ),
 }
 
 
-def work_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags to a command, which gets those given as `work`, by their names in `Config`."""
+def work_flags(*only: str) -> Callable[[Command], Command]:
+    """Add flags for these fields of `Config`, or all. The command gets those given as `work`."""
+    fields = only or tuple(_WORK)
 
-    @functools.wraps(command)
-    def with_work(*args: Any, **kwargs: Any) -> Any:
-        from edgefed_agent.energy import power_source
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_work(**kwargs: Any) -> Any:
+            from edgefed_agent.energy import power_source
 
-        given = {name: kwargs.pop(name) for name in ("engine", "threads", "min_rows", "power")}
-        given["max_temperature_c"] = kwargs.pop("max_temperature")
-        work = {name: value for name, value in given.items() if value is not None}
-        if math.isnan(work.get("max_temperature_c", 0)):
-            raise click.BadParameter("give degrees Celsius", param_hint="--max-temperature")
-        power_source(work.get("power", "none"))
-        return command(*args, work=work, **kwargs)
+            given = {field: kwargs.pop(field) for field in fields}
+            work = {field: value for field, value in given.items() if value is not None}
+            power_source(work.get("power", "none"))
+            return command(work=work, **kwargs)
 
-    for name, attributes in reversed(_WORK.items()):
-        click.option(name, **attributes)(with_work)
-    return with_work
+        for field in reversed(fields):
+            _WORK[field](with_work)
+        return with_work
+
+    return decorate
 
 
 def own_state(state_dir: Path | None) -> "State":

@@ -9,7 +9,7 @@ from edgefed_agent.cli.flags import own_state, state_dir_option, work_flags
 
 
 @click.command()
-@work_flags
+@work_flags()
 @state_dir_option
 def run(work: dict[str, Any], state_dir: Path | None) -> None:
     """Take part in the fleet's training sessions, until stopped.

@@ -26,7 +26,7 @@ _DATA_HELP = "A file, a folder of files, or a glob in quotes."
 @click.option(
     "--address", metavar="HOST[:PORT]", help="Where the server is.  [default: the token's]"
 )
-@work_flags
+@work_flags()
 @state_dir_option
 def join(
     token: str,
@@ -56,7 +56,7 @@ def join(
 @click.option("--dataset", metavar="NAME", help="Apply the flags above to a named data set.")
 @click.option("--remove-dataset", metavar="NAME", help="Forget a named data set.")
 @click.option("--address", metavar="HOST[:PORT]", help="Where the server now is.")
-@work_flags
+@work_flags()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @state_dir_option
 def configure(

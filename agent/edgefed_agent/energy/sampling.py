@@ -27,7 +27,6 @@ class EnergyMeter:
         except (OSError, ValueError) as error:
             self._complain(error)
             return lambda: None
-        started = time.perf_counter()
         readings: list[tuple[float, float]] = []
 
         def sample() -> None:
@@ -36,6 +35,7 @@ class EnergyMeter:
 
         thread = threading.Thread(target=sample, name="power", daemon=True)
         thread.start()
+        started = time.perf_counter()
 
         def joules() -> float | None:
             ended = time.perf_counter()
