@@ -15,6 +15,8 @@ LIBRARIES := -lmbedcrypto -lm -pthread
 # The ESP32-C3's instruction set. Debian has no rv32imc libraries, so rv32im's are linked.
 RV32_COMMON := -mabi=ilp32 --specs=picolibc.specs
 RV32_COMPILE := $(RV32_COMMON) -march=rv32imc -misa-spec=2.2 -O2
+# This picolibc has no threads, and so no locks for a stream.
+build/rv32/core/console.o: RV32_COMPILE += '-Dflockfile(f)=' '-Dfunlockfile(f)='
 RV32_LINK := $(RV32_COMMON) -march=rv32im --oslib=semihost --crt0=semihost \
 	-Wl,--defsym=__flash=0x80000000,--defsym=__flash_size=0x200000 \
 	-Wl,--defsym=__ram=0x80200000,--defsym=__ram_size=0x2000000,--defsym=__stack_size=0x10000
@@ -29,6 +31,12 @@ all: build/host_device
 
 test:
 	cd .. && $(abspath $(PYTHON)) -m pytest tests/firmware
+
+# One after the other, starting from random models and their bundles.
+fuzz: build/fuzz_tflite build/fuzz_bundle
+	cd .. && $(abspath $(PYTHON)) -m tests.firmware.fuzz_seeds $(CURDIR)/build/corpus
+	cd build && ./fuzz_tflite -max_total_time=$(FUZZ_SECONDS) -max_len=16384 corpus/tflite
+	cd build && ./fuzz_bundle -max_total_time=$(FUZZ_SECONDS) -max_len=16384 corpus/bundle
 
 clean:
 	rm -rf build
@@ -60,3 +68,14 @@ build/run_model.sanitized: $(call objects,sanitized,$(ENGINE) runner/run_model.c
 
 build/run_model.rv32: $(call objects,rv32,$(ENGINE) runner/run_model.c)
 	$(RV32)gcc $(RV32_LINK) $^ -lm -o $@
+
+# Without signature.c, whose size is Mbed TLS's.
+build/sizes.rv32: $(call objects,rv32,$(filter-out core/signature.c,$(CORE)))
+	$(RV32)size $^ > $@
+
+build/power_cuts build/scripted: build/%: \
+		$(call objects,sanitized,test/%.c test/rig.c host/environment.c $(CORE))
+	$(CC) $(SANITIZE) $^ $(LIBRARIES) -o $@
+
+build/fuzz_tflite build/fuzz_bundle: build/%: $(call objects,fuzz,test/%.c $(CORE))
+	clang $(SANITIZE) -fsanitize=fuzzer $^ $(LIBRARIES) -o $@

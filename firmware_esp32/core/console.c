@@ -95,19 +95,27 @@ void ef_console_feed(ef_console *console, const char *bytes, size_t count) {
     }
 }
 
-void ef_console_answer_sensor(ef_console *console) {
-    const ef_device *device = console->device;
-    const ef_bundle *bundle = &device->live.bundle;
-    device->platform->lock();
-    if (device->slot != EF_NO_SLOT && device->sensor.count) {
-        const char *feature = bundle->features;
-        for (uint32_t i = 0; i < bundle->feature_count; i++, feature = ef_next_name(feature)) {
-            const ef_reading *reading = ef_device_reading(device, bundle, feature);
-            for (uint32_t step = 0; step < bundle->steps; step++) {
-                ef_classifier_set(&device->live, step, i, reading->values[step]);
-            }
+static bool set_from_sensor(const ef_classifier *live, ef_sensor sensor) {
+    const char *feature = live->bundle.features;
+    for (uint32_t i = 0; i < live->bundle.feature_count; i++, feature = ef_next_name(feature)) {
+        const ef_reading *reading = ef_reading_for(sensor, &live->bundle, feature);
+        if (!reading) return false;
+        for (uint32_t step = 0; step < reading->count; step++) {
+            ef_classifier_set(live, step, i, reading->values[step]);
         }
-        classify(console);
+    }
+    return true;
+}
+
+void ef_console_answer_sensor(ef_console *console, ef_sensor sensor) {
+    const ef_device *device = console->device;
+    device->platform->lock();
+    if (device->slot != EF_NO_SLOT && sensor.count) {
+        if (set_from_sensor(&device->live, sensor)) {
+            classify(console);
+        } else {
+            print_error(console->out, ef_status_text(EF_MISSING_FEATURE));
+        }
     }
     device->platform->unlock();
 }

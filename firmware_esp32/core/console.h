@@ -22,7 +22,7 @@ typedef struct {
 /* Take bytes as they arrive, and answer each line that they complete. */
 void ef_console_feed(ef_console *console, const char *bytes, size_t count);
 
-/* Classify what the device's sensor last read, if there is a model. */
-void ef_console_answer_sensor(ef_console *console);
+/* Classify a sensor's readings, if there are some and there is a model. */
+void ef_console_answer_sensor(ef_console *console, ef_sensor sensor);
 
 void ef_console_print_status(const ef_console *console);

@@ -39,10 +39,9 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
     return header->arena_bytes > EF_ARENA_BYTES ? EF_ARENA_TOO_SMALL : EF_OK;
 }
 
-const ef_reading *ef_device_reading(const ef_device *device, const ef_bundle *bundle,
-                                    const char *feature) {
-    for (size_t i = 0; i < device->sensor.count; i++) {
-        const ef_reading *reading = &device->sensor.readings[i];
+const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, const char *feature) {
+    for (size_t i = 0; i < sensor.count; i++) {
+        const ef_reading *reading = &sensor.readings[i];
         if (ef_same_name(reading->name, feature) && reading->count == bundle->steps) return reading;
     }
     return NULL;
@@ -51,7 +50,7 @@ const ef_reading *ef_device_reading(const ef_device *device, const ef_bundle *bu
 static ef_status check_features(ef_device *device, const ef_bundle *bundle) {
     const char *feature = bundle->features;
     for (uint32_t i = 0; device->sensor.count && i < bundle->feature_count; i++) {
-        if (!ef_device_reading(device, bundle, feature)) {
+        if (!ef_reading_for(device->sensor, bundle, feature)) {
             device->missing_feature = feature;
             return EF_MISSING_FEATURE;
         }

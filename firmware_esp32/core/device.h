@@ -14,7 +14,7 @@ typedef struct {
     const ef_platform *platform;
     const ef_settings *settings;
     const ef_engine *engine;
-    ef_sensor sensor;
+    ef_sensor sensor; /* Only its names and counts are used. */
 
     /* Only the updater's task changes these, and under the lock. Other tasks take it to read. */
     int slot;
@@ -37,5 +37,4 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
 ef_status ef_device_switch(ef_device *device);
 
 /* The sensor's reading that a bundle can take as one of its features, or NULL. */
-const ef_reading *ef_device_reading(const ef_device *device, const ef_bundle *bundle,
-                                    const char *feature);
+const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, const char *feature);

@@ -7,7 +7,7 @@
 
 #define EF_SECTOR_BYTES 4096u
 #define EF_SLOT_BYTES (512u * 1024)
-#define EF_ARENA_BYTES (96u * 1024)
+#define EF_ARENA_BYTES (104u * 1024) /* A classic ESP32's largest free block is about 110 KB. */
 #define EF_ETAG_BYTES 80
 
 /* Two slots of NOR flash: erasing sets a sector to 0xff, and writing can only clear bits. */

@@ -15,4 +15,5 @@ typedef struct {
     size_t count; /* 0 if there is no sensor. */
 } ef_sensor;
 
+/* The readings and their names must outlive the call. */
 ef_sensor ef_sensor_read(void);

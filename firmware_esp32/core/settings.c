@@ -35,6 +35,8 @@ const char *ef_settings_load(ef_settings *settings, ef_get_setting get) {
     LOAD(wifi_password);
     LOAD(token);
     LOAD(mqtt);
+    LOAD(mqtt_user);
+    LOAD(mqtt_password);
     LOAD(device);
     return NULL;
 #undef LOAD

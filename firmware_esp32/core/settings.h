@@ -13,7 +13,7 @@ typedef struct {
     char server[256]; /* http://HOST:PORT */
     char model[EF_NAME_BYTES + 1];
     char token[129];
-    char mqtt[256];
+    char mqtt[256], mqtt_user[65], mqtt_password[129];
     char device[65];
     uint8_t keys[EF_KEY_COUNT][EF_KEY_BYTES]; /* `key` and `spare_key`, in hexadecimal. */
     uint32_t poll_ms;

@@ -6,4 +6,7 @@
 /* Make the file, all erased, if it is not there. On failure, errno says why. */
 bool host_open_flash(ef_flash *flash, const char *path);
 
+/* A setting such as `server` is the environment variable EDGEFED_ESP32_server. */
+bool host_get_setting(const char *name, char *value, size_t capacity);
+
 extern const ef_http host_http;

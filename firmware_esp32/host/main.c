@@ -1,7 +1,6 @@
 /* A device without a board: CSV on stdin, JSON on stdout, and each change of status on stderr.
  *
- * Usage: host_device FLASH_FILE. A setting such as `server` comes from the environment variable
- * EDGEFED_ESP32_server. SIGUSR1 stands for an MQTT notice. It exits when stdin ends.
+ * Usage: host_device FLASH_FILE. SIGUSR1 stands for an MQTT notice. It exits when stdin ends.
  */
 #include <pthread.h>
 #include <signal.h>
@@ -29,15 +28,6 @@ static uint32_t clock_us(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint32_t)now.tv_sec * 1000000u + (uint32_t)(now.tv_nsec / 1000);
-}
-
-static bool get_setting(const char *name, char *value, size_t capacity) {
-    char variable[64];
-    snprintf(variable, sizeof variable, "EDGEFED_ESP32_%s", name);
-    const char *given = getenv(variable);
-    if (!given || strlen(given) >= capacity) return false;
-    strcpy(value, given);
-    return true;
 }
 
 static uint32_t poll_and_report(void) {
@@ -70,7 +60,7 @@ int main(int count, char **arguments) {
     signal(SIGPIPE, SIG_IGN);
     srandom(clock_us());
 
-    const char *wrong = count == 2 ? ef_settings_load(&settings, get_setting) : "FLASH_FILE";
+    const char *wrong = count == 2 ? ef_settings_load(&settings, host_get_setting) : "FLASH_FILE";
     if (wrong) {
         fprintf(stderr, "error: %s is missing or wrong; start this with `edgefed esp32 host`\n", wrong);
         return 2;

@@ -107,17 +107,42 @@ ef_status ef_load_pad(ef_loader *loader) {
     return EF_OK;
 }
 
+/* Append a copy that writes the whole output in order, and reads the input as the caller sets. */
+static ef_status add_gather(ef_loader *loader, ef_step **step) {
+    EF_REQUIRE(loader->output.rank == loader->first.rank);
+    EF_TRY(ef_add_step(loader, EF_STEP_COPY, 0, (uint64_t)loader->output.count, step));
+    memcpy((*step)->grid.dims, loader->output.dims, sizeof loader->output.dims);
+    strides_of(&loader->output, (*step)->grid.second_strides);
+    return EF_OK;
+}
+
+ef_status ef_load_slice(ef_loader *loader) {
+    const int32_t rank = loader->first.rank;
+    ef_tensor starts, sizes;
+    ef_step *step;
+    EF_TRY(ef_constant(loader, 1, EF_INT32, &starts));
+    EF_TRY(ef_constant(loader, 2, EF_INT32, &sizes));
+    EF_REQUIRE(starts.count == rank && sizes.count == rank);
+    EF_TRY(add_gather(loader, &step));
+    strides_of(&loader->first, step->grid.first_strides);
+    for (int32_t i = 0, axis = EF_RANK - rank; i < rank; i++, axis++) {
+        const int32_t start = ef_int32_at(loader, &starts, i), size = ef_int32_at(loader, &sizes, i);
+        const int32_t taken = loader->output.dims[axis], latest = loader->first.dims[axis] - taken;
+        EF_REQUIRE(start >= 0 && start <= latest && (size == -1 ? start == latest : size == taken));
+        step->first += (uint32_t)(start * step->grid.first_strides[axis]);
+    }
+    return EF_OK;
+}
+
 ef_status ef_load_transpose(ef_loader *loader) {
     const int32_t rank = loader->first.rank, unused = EF_RANK - rank;
     ef_tensor order;
     ef_step *step;
     EF_TRY(ef_constant(loader, 1, EF_INT32, &order));
-    EF_REQUIRE(order.count == rank && loader->output.rank == rank);
-    EF_TRY(ef_add_step(loader, EF_STEP_COPY, 0, (uint64_t)loader->output.count, &step));
+    EF_REQUIRE(order.count == rank);
+    EF_TRY(add_gather(loader, &step));
     int32_t strides[EF_RANK];
     strides_of(&loader->first, strides);
-    memcpy(step->grid.dims, loader->output.dims, sizeof step->grid.dims);
-    strides_of(&loader->output, step->grid.second_strides);
     unsigned taken = 0;
     for (int32_t i = 0; i < rank; i++) {
         const int32_t source = ef_int32_at(loader, &order, i);

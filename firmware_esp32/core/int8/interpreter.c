@@ -23,6 +23,7 @@ static load_function load_function_of(uint32_t code) {
     case EF_SUB: return ef_load_arithmetic;
     case EF_CONCATENATION: return ef_load_concatenation;
     case EF_PAD: return ef_load_pad;
+    case EF_SLICE: return ef_load_slice;
     case EF_TRANSPOSE: return ef_load_transpose;
     case EF_MEAN:
     case EF_REDUCE_MAX: return ef_load_reduce;

@@ -63,6 +63,7 @@ ef_status ef_load_pool(ef_loader *loader);
 ef_status ef_load_arithmetic(ef_loader *loader);
 ef_status ef_load_concatenation(ef_loader *loader);
 ef_status ef_load_pad(ef_loader *loader);
+ef_status ef_load_slice(ef_loader *loader);
 ef_status ef_load_transpose(ef_loader *loader);
 ef_status ef_load_reduce(ef_loader *loader);
 ef_status ef_load_softmax(ef_loader *loader);

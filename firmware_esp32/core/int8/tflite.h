@@ -31,6 +31,7 @@ enum {
     EF_MEAN = 40,
     EF_SUB = 41,
     EF_SQUEEZE = 43,
+    EF_SLICE = 65,
     EF_EXPAND_DIMS = 70,
     EF_REDUCE_MAX = 82,
     EF_LEAKY_RELU = 98,

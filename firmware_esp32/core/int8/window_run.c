@@ -39,7 +39,8 @@ static const int8_t *gather(const ef_step *step, const int8_t *image, taps y, ta
     return patch;
 }
 
-/* Four rows of weights at once, so that each input is loaded once for four products. */
+/* Four rows of weights at once, so that each input is loaded once for four products.
+ * Unrolled further than four, it runs out of RISC-V registers and gets slower. */
 static void dot_four(const int8_t *x, const int8_t *weights, int32_t depth, uint32_t sums[4]) {
     const int8_t *a = weights, *b = a + depth, *c = b + depth, *d = c + depth;
     uint32_t sum_a = 0, sum_b = 0, sum_c = 0, sum_d = 0;

@@ -1,0 +1,119 @@
+#include "test/rig.h"
+
+#include <string.h>
+
+#include "core/bytes.h"
+#include "host/host.h"
+
+rig_state rig;
+
+static ef_settings settings;
+static uint32_t position;
+static bool locked;
+
+/* Move flash towards `target`, all the way unless this operation is the one that is cut. */
+static bool change(int slot, uint32_t offset, const uint8_t *target, uint32_t count) {
+    CHECK(slot != rig.device.slot && offset + count <= EF_SLOT_BYTES);
+    const bool cut = ++rig.operations == rig.cut_at;
+    const rig_tear tear = cut ? rig.tear : RIG_ALL;
+    uint8_t *bytes = rig.flash[slot] + offset;
+    for (uint32_t i = 0; i < count; i++) {
+        const bool whole = tear == RIG_ALL || (tear == RIG_FIRST_HALF && i < count / 2);
+        const uint8_t done = whole ? 0xff : tear == RIG_RANDOM_BITS ? (uint8_t)rand() : 0;
+        bytes[i] = (uint8_t)((target[i] & done) | (bytes[i] & ~done));
+    }
+    if (cut && !rig.survives) longjmp(rig.power_off, 1);
+    return !cut;
+}
+
+static bool erase_sector(int slot, uint32_t offset) {
+    uint8_t erased[EF_SECTOR_BYTES];
+    memset(erased, 0xff, sizeof erased);
+    CHECK(offset % EF_SECTOR_BYTES == 0);
+    return change(slot, offset, erased, sizeof erased);
+}
+
+static bool write_bytes(int slot, uint32_t offset, const void *bytes, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        CHECK((((const uint8_t *)bytes)[i] & ~rig.flash[slot][offset + i]) == 0);
+    }
+    return change(slot, offset, bytes, count);
+}
+
+static const char *header(const ef_header *headers, size_t count, const char *name) {
+    while (count-- && strcmp(headers->name, name) != 0) headers++;
+    return headers->value;
+}
+
+static bool get(const char *url, const ef_header *headers, size_t count, ef_response *response) {
+    CHECK(!locked && strstr(url, "/latest/bundle"));
+    if (!rig.served_bytes) return false;
+    sprintf(response->etag, "\"%x\"", (unsigned)ef_u32(rig.served + rig.served_bytes - 4));
+    position = 0;
+    response->status = 200;
+    if (strcmp(header(headers, count, "If-None-Match"), response->etag) == 0) {
+        response->status = 304;
+    } else if (strcmp(header(headers, count, "If-Range"), response->etag) == 0) {
+        position = (uint32_t)atoi(header(headers, count, "Range") + strlen("bytes="));
+        response->status = position < rig.served_bytes ? 206 : 416;
+    }
+    response->range_start = position;
+    response->length_bytes = rig.served_bytes - position;
+    return true;
+}
+
+static uint32_t read_body(uint8_t *bytes, uint32_t count) {
+    CHECK(!locked);
+    if (count > rig.served_bytes - position) count = rig.served_bytes - position;
+    memcpy(bytes, rig.served + position, count);
+    position += count;
+    rig.sent_bytes += count;
+    return count;
+}
+
+static void close_connection(void) {}
+static uint32_t random_number(void) { return (uint32_t)rand(); }
+
+static void lock(void) {
+    CHECK(!locked);
+    locked = true;
+}
+
+static void unlock(void) {
+    CHECK(locked);
+    locked = false;
+}
+
+void rig_start(void) {
+    CHECK(ef_settings_load(&settings, host_get_setting) == NULL);
+    memset(rig.flash, 0xff, sizeof rig.flash);
+}
+
+void rig_boot(void) {
+    static _Alignas(16) uint8_t arena[EF_ARENA_BYTES];
+    static const ef_platform platform = {
+        .flash = {{rig.flash[0], rig.flash[1]}, erase_sector, write_bytes},
+        .http = {get, read_body, close_connection},
+        .lock = lock,
+        .unlock = unlock,
+        .random = random_number,
+        .clock_us = random_number,
+        .arena = arena,
+    };
+    memset(arena, 0x5a, sizeof arena);
+    locked = false;
+    rig.operations = rig.cut_at = rig.sent_bytes = 0;
+    rig.device = (ef_device){
+        .platform = &platform, .settings = &settings, .engine = &ef_int8_engine, .sensor = rig.sensor};
+    ef_device_boot(&rig.device);
+    ef_updater_start(&rig.updater, &rig.device);
+}
+
+void rig_serve(const char *bundle_path) {
+    FILE *file = fopen(bundle_path, "rb");
+    CHECK(file);
+    rig.served_bytes = (uint32_t)fread(rig.served, 1, sizeof rig.served, file);
+    fclose(file);
+}
+
+uint32_t rig_version(void) { return ef_device_version(&rig.device); }
