@@ -130,12 +130,20 @@ class RandomModel(ModelBuilder):
         output = self.like(x, self.shape(x) + margins.sum(axis=1))
         return self.add_operator(kind, [x, self.add_integers(margins)], output)
 
+    def slice(self, x, kind):
+        shape = self.shape(x)
+        starts = [self.between(0, size // 2) for size in shape]
+        rests = np.subtract(shape, starts)
+        sizes = [self.pick(-1, self.between(1, rest)) for rest in rests]
+        output = self.like(x, np.where(np.equal(sizes, -1), rests, sizes))
+        return self.add_operator(kind, [x, *map(self.add_integers, (starts, sizes))], output)
+
     def reduce(self, x, kind):
         shape = self.shape(x)
         first = self.between(0, len(shape) - 1)
         axes = range(first, min(first + self.between(1, 2), len(shape)))
         keep = len(axes) == len(shape) or self.pick(True, False)
-        result = np.empty(shape).sum(tuple(axes), keepdims=keep).shape
+        result = np.zeros(shape).sum(tuple(axes), keepdims=keep).shape
         scale = self.quantization(x)[0]
         output = self.near(result, scale / 2) if kind == "MEAN" else self.like(x, result)
         given = self.add_integers([axis - self.pick(0, len(shape)) for axis in axes])
@@ -165,6 +173,7 @@ _LAYERS = {
     RandomModel.curve: "HARD_SWISH LEAKY_RELU LOGISTIC QUANTIZE RELU RELU6 SOFTMAX TANH",
     RandomModel.concatenation: "CONCATENATION",
     RandomModel.pad: "PAD",
+    RandomModel.slice: "SLICE",
     RandomModel.reduce: "MEAN REDUCE_MAX",
     RandomModel.rearrange: "EXPAND_DIMS RESHAPE SQUEEZE TRANSPOSE",
 }

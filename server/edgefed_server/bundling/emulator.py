@@ -21,7 +21,8 @@ def _operands(operator: Operator) -> tuple[Tensor, ...]:
 
 def check_operators(graph: Graph) -> None:
     """Refuse what can be refused without running the model."""
-    for operator in graph.operators:
+    # A DEQUANTIZE only feeds an operator that has no int8 form, and that is the one to name.
+    for operator in sorted(graph.operators, key=lambda each: each.kind == "DEQUANTIZE"):
         with operator.blamed():
             require(operator.kind in KERNELS, "needs an operator that the firmware lacks")
     count, most = len(graph.operators), limits.MAX_OPERATORS

@@ -139,6 +139,12 @@ def _pad(operator: Operator, values: Sequence[Integers], _: Rounding) -> Integer
     return np.pad(values[0], margins, constant_values=operator.output.zero_point)
 
 
+def _slice(operator: Operator, values: Sequence[Integers], _: Rounding) -> Integers:
+    starts, sizes = (tensor.constant("int32") for tensor in operator.inputs[1:])
+    spans = (slice(at, None if n == -1 else at + n) for at, n in zip(starts, sizes, strict=True))
+    return values[0][tuple(spans)]
+
+
 def _transpose(operator: Operator, values: Sequence[Integers], _: Rounding) -> Integers:
     order = operator.inputs[1].constant("int32")
     require((order >= 0).all(), "counts its axes from the end")
@@ -170,6 +176,7 @@ KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(activations.CURVES, _curve),
     "CONCATENATION": _concatenation,
     "PAD": _pad,
+    "SLICE": _slice,
     "SOFTMAX": _softmax,
     "TRANSPOSE": _transpose,
 }

@@ -1,0 +1,37 @@
+"""Where the fuzzers start: `python -m tests.firmware.fuzz_seeds FOLDER`."""
+
+import sys
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from edgefed_common.bundle import SIGNATURE_BYTES
+from edgefed_common.schema import Schema
+from edgefed_server.bundling import build_bundle
+from edgefed_server.bundling.graph import read_graph
+from tests.firmware.model_builder import classifier
+from tests.firmware.random_models import LAYERS, random_model
+
+# The bundle's target reads the signature's bytes as serial input.
+LINES = b'1,2,x\n"f1", F0,Class\r\n-1e3,?,"a""b"\nstatus\n'.ljust(SIGNATURE_BYTES, b"\n")
+
+
+def write_seeds(folder):
+    key = ec.generate_private_key(ec.SECP256R1())
+    models = [random_model(seed, [kind])[0] for kind in LAYERS for seed in range(2)]
+    models += [random_model(seed)[0] for seed in range(10)] + [classifier([[1, 0], [0, 1]])]
+    for name in ("tflite", "bundle"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for number, model in enumerate(models):
+        graph = read_graph(model)
+        count = graph.input.shape[-1]
+        features = tuple(f"f{i}" for i in range(count))
+        classes = tuple(map(str, range(graph.output.count)))
+        schema = Schema(features, classes, (0.0,) * count, (1.0,) * count, graph.input.shape)
+        bundle = build_bundle("seed", 1, schema, model, key)
+        (folder / "tflite" / str(number)).write_bytes(model)
+        (folder / "bundle" / str(number)).write_bytes(bundle[:-SIGNATURE_BYTES] + LINES)
+
+
+if __name__ == "__main__":
+    write_seeds(Path(sys.argv[1]))

@@ -1,0 +1,62 @@
+"""What the firmware costs on rv32imc: one inference, and its code."""
+
+import numpy as np
+
+from edgefed.esp32.runner import RV32_PACKAGES, run_model, rv32_command
+from edgefed.esp32.sources import build_program
+from edgefed_common.layout import Floats
+from edgefed_common.litert import tensor_ranges
+from edgefed_common.schema import Schema
+from edgefed_common.settings import Settings
+from edgefed_models.toolchain import KerasToolchain
+from edgefed_server.bundling.arena import multiply_accumulates
+from edgefed_server.bundling.graph import read_graph
+
+_BEAN_FEATURES, _BEAN_CLASSES = 16, 7
+_ROWS = 16
+
+
+def untrained_int8(model: str, scaled_rows: Floats, classes: int) -> bytes:
+    """A model with its starting weights, exported and quantised as a training session would."""
+    count = scaled_rows.shape[-1]
+    features, labels = (tuple(map(str, range(n))) for n in (count, classes))
+    schema = Schema(features, labels, (0.0,) * count, (1.0,) * count, scaled_rows.shape[1:])
+    toolchain = KerasToolchain()
+    compiled = toolchain.compile(Settings(model=model), schema)
+    float32 = toolchain.export(compiled, np.frombuffer(compiled.weights, np.float32)).float32
+    return toolchain.quantize(float32, tensor_ranges(float32, scaled_rows))
+
+
+def inference_cost(name: str) -> dict[str, str | float]:
+    """RAM is the arena and the stack of loading and running. The engine has no static data."""
+    command, random = rv32_command(), np.random.default_rng(0)
+    scaled_rows = random.standard_normal((_ROWS, _BEAN_FEATURES), np.float32)
+    model = untrained_int8(name, scaled_rows, _BEAN_CLASSES)
+    levels = random.integers(-128, 128, scaled_rows.shape, np.int8)
+    figures = run_model(command, model, levels)[1]
+    macs = multiply_accumulates(read_graph(model))
+    return {
+        "model": name,
+        "file_bytes": len(model),
+        "macs": macs,
+        "instructions": figures.instructions,
+        "instructions_per_mac": figures.instructions / macs,
+        "load_instructions": figures.load_instructions,
+        "arena_bytes": figures.arena_bytes,
+        "stack_bytes": figures.stack_bytes,
+        "ram_bytes": figures.arena_bytes + figures.stack_bytes,
+    }
+
+
+def code_sizes() -> list[dict[str, str | int]]:
+    """Of our object files, without the C library and Mbed TLS."""
+    lines = build_program("sizes.rv32", RV32_PACKAGES).read_text().splitlines()[1:]
+    parts = {"int8 engine": [0, 0], "bundle, updater and console": [0, 0]}
+    for text, data, bss, *_, path in map(str.split, lines):
+        sizes = parts["int8 engine" if "/int8/" in path else "bundle, updater and console"]
+        sizes[0] += int(text)
+        sizes[1] += int(data) + int(bss)
+    return [
+        {"part": part, "code_bytes": code, "static_ram_bytes": ram}
+        for part, (code, ram) in parts.items()
+    ]

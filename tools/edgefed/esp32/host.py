@@ -1,0 +1,133 @@
+"""A device without a board: the firmware's core as a process on this machine."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+from urllib.parse import urlsplit
+
+import msgspec
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from edgefed.esp32.settings import DeviceSettings
+from edgefed.esp32.sources import build_program
+from edgefed_common.errors import EdgefedError
+
+HOST_PACKAGES = "gcc libmbedtls-dev"
+
+
+class Prediction(msgspec.Struct, frozen=True):
+    label: str
+    confidence: float
+    version: int
+
+
+class Status(msgspec.Struct, frozen=True):
+    version: int
+    """0 without a model."""
+    poll: str
+    refusal: str
+    inference_us: int
+
+
+def build_host_device() -> Path:
+    return build_program("host_device", HOST_PACKAGES)
+
+
+@contextmanager
+def running_device(
+    program: Path, settings: DeviceSettings, flash: Path, **streams: int | IO[str]
+) -> Iterator["subprocess.Popen[str]"]:
+    """Leaving it is a power cut. Where a broker is set, its notices reach the device as signals."""
+    options: dict[str, Any] = {
+        "env": os.environ | settings.environment(),
+        "encoding": "utf-8",
+        **streams,
+    }
+    # The child inherits the mask, so a notice that comes while it starts does not end it.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    try:
+        process = subprocess.Popen([program, flash], **options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with suppress(BrokenPipeError), process, ExitStack() as stack:
+        stack.callback(process.kill)
+        if settings.mqtt:
+            stack.callback(_relay_notices(settings, process).disconnect)
+        yield process
+
+
+def _relay_notices(settings: DeviceSettings, process: "subprocess.Popen[str]") -> Client:
+    client, broker = Client(CallbackAPIVersion.VERSION2), urlsplit(settings.mqtt)
+    if settings.mqtt_user:
+        client.username_pw_set(settings.mqtt_user, settings.mqtt_password)
+    if broker.scheme == "mqtts":
+        client.tls_set()
+    client.on_connect = lambda *_: client.subscribe(f"edgefed/models/{settings.model}")
+    client.on_message = lambda *_: process.send_signal(signal.SIGUSR1)
+    client.connect_async(broker.hostname or "", broker.port or 0)
+    client.loop_start()
+    return client
+
+
+class HostDevice:
+    """A running device to ask questions of. `folder` keeps its flash and its log."""
+
+    def __init__(
+        self,
+        settings: DeviceSettings,
+        folder: Path,
+        device: str = "esp32-host",
+        program: Path | None = None,
+    ) -> None:
+        self._settings = msgspec.structs.replace(settings, device=device)
+        self._program = program or build_host_device()
+        self.flash_path, self.log_path = folder / f"{device}.flash", folder / f"{device}.log"
+
+    def __enter__(self) -> Self:
+        self.log_path.parent.mkdir(parents=True, exist_ok=True)
+        self._stack = ExitStack()
+        with self.log_path.open("w") as log:
+            streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self.process = self._stack.enter_context(
+                running_device(
+                    self._program, self._settings, self.flash_path, stderr=log, **streams
+                )
+            )
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def ask(self, line: str) -> dict[str, Any]:
+        """The answer to a line on the serial port."""
+        assert self.process.stdin and self.process.stdout
+        with suppress(BrokenPipeError):
+            print(line, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            raise EdgefedError(f"the host device ended: {self.log_path.read_text()[-2000:]}")
+        return msgspec.json.decode(answer, type=dict[str, Any])
+
+    def classify(self, rows: Iterable[Iterable[float]]) -> list[Prediction]:
+        """Each row has raw features, in the model's order."""
+        answers = [self.ask(",".join(repr(float(value)) for value in row)) for row in rows]
+        for answer in answers:
+            if "error" in answer:
+                raise EdgefedError(f"the host device answered: {answer['error']}")
+        return msgspec.convert(answers, list[Prediction])
+
+    def status(self) -> Status:
+        return msgspec.convert(self.ask("status"), Status)
+
+    def wait_for_version(self, version: int, timeout_s: float = 60) -> None:
+        deadline = time.monotonic() + timeout_s
+        while (status := self.status()).version != version:
+            if time.monotonic() > deadline:
+                raise EdgefedError(f"the host device did not reach version {version}: {status}")
+            time.sleep(0.02)
