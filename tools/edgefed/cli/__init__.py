@@ -10,6 +10,9 @@ _COMMANDS = {
     "predict": ("edgefed.cli.predict:predict", "Classify a file's rows with a run's model."),
     "data": ("edgefed.cli.data:data", "Inspect a data file, or split it among clients."),
     "server": ("edgefed.cli.server:server", "Run a server for real devices, and train on them."),
+    "sweep": ("edgefed.cli.sweep:sweep", "Run a grid of settings over seeds."),
+    "tune": ("edgefed.cli.tune:tune", "Search for an architecture under a size limit."),
+    "reproduce": ("edgefed.cli.reproduce:reproduce", "Repeat an experiment from the papers."),
     "esp32": ("edgefed.cli.esp32:esp32", "Provision and flash ESP32s."),
     "bench": ("edgefed.cli.bench:bench", "Measure speed and memory."),
 }

@@ -19,7 +19,7 @@ from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.events import Event
 from edgefed_server.records import Summary
 from edgefed_server.run_folder import RunFolder
-from edgefed_server.training.host import Host
+from edgefed_server.training.host import Host, Publisher
 from edgefed_server.training.session import start_session
 
 
@@ -31,6 +31,7 @@ def simulate_in_process(
     stop: threading.Event | None = None,
     engine: EngineName = "litert",
     workers: int | None = None,
+    publisher: Publisher | None = None,
 ) -> Summary:
     stop = stop or threading.Event()
     engines, attachments = Engines(engine), Attachments()
@@ -47,6 +48,12 @@ def simulate_in_process(
     app = client_app(lambda context: devices[context.node_id])
     with closing(InProcessGrid(app, devices, workers if engine == "litert" else 1)) as grid:
         host = Host(
-            grid, KerasToolchain(), tell, stop, lambda: names, simulation=scenario.simulation
+            grid,
+            KerasToolchain(),
+            tell,
+            stop,
+            lambda: names,
+            publisher=publisher,
+            simulation=scenario.simulation,
         )
         return start_session(host, settings, scenario.options, folder)
