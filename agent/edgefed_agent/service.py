@@ -59,7 +59,7 @@ def agent_unit(program: Path, config: Config, gpu_groups: list[str]) -> str:
         # A GPU is a device, and so may be what a power command reads.
         "PrivateDevices": "no" if keras or config.power.startswith("command:") else "yes",
     }
-    command = [program, "run", "--state-dir", SERVICE_FOLDER]
+    command: list[str | Path] = [program, "run", "--state-dir", SERVICE_FOLDER]
     return units.unit_text("edgefed agent: federated training on this device", command, service)
 
 

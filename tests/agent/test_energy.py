@@ -103,6 +103,12 @@ def test_an_unreadable_counter_gives_no_figure_and_one_warning(tmp_path, caplog)
     assert caplog.text.count("no power reading from RAPL") == 1
 
 
+def test_a_sensor_whose_names_cannot_be_read_does_not_stop_the_agent(tmp_path, caplog):
+    (write_files(tmp_path / "bus/iio/devices/iio:device0", name="ina3221x") / "rail_name_0").mkdir()
+    assert EnergyMeter(power_source("auto", tmp_path)).start()() is None
+    assert "no power reading from the board's sensor" in caplog.text
+
+
 @pytest.mark.parametrize("output", ["4.25", " 4.25 W\\n", "4.25W\\r\\n", "4.25e0"])
 def test_a_command_may_print_its_watts_with_or_without_the_unit(tmp_path, output):
     assert watts(tmp_path, f"command:printf '{output}' | cat") == 4.25

@@ -102,7 +102,7 @@ def _show(joined: "Joined", as_json: bool) -> None:
     import msgspec
 
     member = joined.membership
-    shown = {"device": member.name, "host": member.host, "port": member.port}
+    shown: dict[str, Any] = {"device": member.name, "host": member.host, "port": member.port}
     shown |= msgspec.to_builtins(joined.config)
     if as_json:
         click.echo(json.dumps(shown, indent=2))

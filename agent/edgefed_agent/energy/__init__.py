@@ -5,7 +5,7 @@ from pathlib import Path
 from edgefed_agent.energy.ina3221 import find_ina3221
 from edgefed_agent.energy.rapl import find_rapl
 from edgefed_agent.energy.sampling import EnergyMeter
-from edgefed_agent.energy.sources import PowerSource, from_command, parse_watts, stated
+from edgefed_agent.energy.sources import PowerSource, from_command, parse_watts, stated, unreadable
 from edgefed_agent.sysfs import SYS
 from edgefed_common.errors import InputError
 
@@ -17,7 +17,10 @@ def power_source(setting: str, sys: Path = SYS) -> PowerSource | None:
     if setting == "none":
         return None
     if setting == "auto":
-        return find_ina3221(sys) or find_rapl(sys)
+        try:
+            return find_ina3221(sys) or find_rapl(sys)
+        except OSError as error:  # JetPack 4 hides even the rails' names from other users.
+            return unreadable(error)
     if (command := setting.removeprefix("command:")) != setting and command.strip():
         return from_command(command)
     try:

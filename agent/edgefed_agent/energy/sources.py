@@ -31,6 +31,15 @@ def from_command(command: str) -> PowerSource:
     return PowerSource(f"the command `{command}`", lambda: lambda: _ask(command), 1.0)
 
 
+def unreadable(error: OSError) -> PowerSource:
+    """A sensor that is there, and whose every measurement fails with the reason."""
+
+    def begin() -> Watts:
+        raise error.with_traceback(None)
+
+    return PowerSource("the board's sensor", begin, 1.0)
+
+
 def parse_watts(text: str) -> float:
     """A number, with or without its unit."""
     watts = float(text.strip().removesuffix("W"))

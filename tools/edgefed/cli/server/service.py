@@ -55,5 +55,5 @@ def _unit(state: "ServerState") -> str:
         "CapabilityBoundingSet": capability,
         "AmbientCapabilities": capability,
     }
-    command = [units.this_program(), "server", "run", "--state-dir", state.path]
+    command: list[str | Path] = [units.this_program(), "server", "run", "--state-dir", state.path]
     return units.unit_text("edgefed server: federated training of a fleet", command, service)
