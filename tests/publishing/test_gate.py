@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgefed_server.publishing.gate import Evidence, Tally, objection
+from edgefed_server.publishing.gate import Evidence, Tally, next_baseline, objection
 
 
 def got(*percent, rows=1000):
@@ -16,7 +16,7 @@ GOOD = got(90, 90, 90)
 
 
 def verdict(new, live=GOOD, then=GOOD, new_test=None, live_test=None):
-    return objection(Evidence(new, live, then, new_test or {}, live_test or {}))
+    return objection(Evidence(new, live, then, new_test or {}, live_test or {}, {}))
 
 
 def test_a_small_loss_passes_and_a_clear_one_does_not():
@@ -66,6 +66,11 @@ def test_corrupted_labels_are_found_though_the_new_model_is_no_worse_on_them(new
 
 def test_a_model_that_recovers_from_drift_is_published():
     assert verdict(got(86, 86, 86), live=got(70, 80, 75)) is None
+
+
+def test_a_clear_gain_ends_the_baseline():
+    recovered = Evidence(got(80, 80, 80), got(70, 70, 70), GOOD, {}, {}, baseline=GOOD)
+    assert (objection(recovered), next_baseline(recovered)) == (None, {})
 
 
 def test_a_test_file_tells_heavy_drift_from_swapped_labels():

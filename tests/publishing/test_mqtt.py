@@ -143,6 +143,27 @@ def test_a_password_is_sent_and_a_wrong_one_is_reported(broker, sink, tmp_path, 
     heard(broker.subscribe("pi", "p@ss/1"), "edgefed/server", online=True)
 
 
+@pytest.mark.programs("openssl")
+def test_mqtts_talks_only_to_a_broker_that_it_can_verify(
+    broker, sink, tmp_path, monkeypatch, caplog
+):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=broker"
+    )
+    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    secure = f"listener {port} 127.0.0.1\ncertfile {certificate}\nkeyfile {key}"
+    broker.start(f"allow_anonymous true\n{secure}")
+    messages = broker.subscribe()
+    sink(f"mqtts://127.0.0.1:{port}")
+    until(lambda: "certificate" in caplog.text)
+    assert messages == []
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    sink(f"mqtts://127.0.0.1:{port}")
+    heard(messages, "edgefed/server", online=True)
+
+
 def test_a_command_announces_for_itself_when_no_daemon_runs(broker, state, registry, tmp_path):
     assert not announce(broker.url, registry, registry.publish("pets", model()))
     broker.start()

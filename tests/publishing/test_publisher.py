@@ -92,6 +92,16 @@ def test_a_model_that_learnt_corrupted_labels_is_held_back(finish):
     assert "labels may be wrong" in finish(corrupted).reason
 
 
+def test_bad_labels_that_add_up_slowly_are_found(finish):
+    """Each day spoils another thirtieth of the rows, which is too little to show by itself."""
+    outcomes = []
+    for day in (1, 2):
+        devices = Devices(**{f"pi-{number}": int(number < day) for number in range(30)})
+        outcomes.append(finish(devices.candidate()))
+    assert outcomes[0].version == 2
+    assert "labels may be wrong" in outcomes[1].reason
+
+
 def test_each_model_is_scored_with_its_own_scaling_and_classes(finish):
     classes = ("eel", "cat", "fox", "dog")
     weights = [RIGHT[2], RIGHT[0], -np.ones(3), RIGHT[1]]

@@ -58,6 +58,8 @@ class Evidence:
     """What the live model scored when it was published."""
     new_test: Tallies
     live_test: Tallies
+    baseline: Tallies
+    """An earlier version's score: see `next_baseline`."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,23 @@ def objection(evidence: Evidence) -> str | None:
     tested = _on_one_test_file(evidence.new_test, evidence.live_test)
     if tested and tested.worse:
         return f"its balanced accuracy is clearly below the live model's on the test data: {tested}"
-    return _doubt_about_labels(evidence, gains=today.better, vouched_for=tested is not None)
+    for then in (evidence.live_then, evidence.baseline):
+        if doubt := _doubt_about_labels(live, then, today.better, vouched_for=tested is not None):
+            return doubt
+    return None
+
+
+def next_baseline(evidence: Evidence) -> Tallies:
+    """What to store with a model that has passed, for its successor to be judged by.
+
+    Bad labels that are added to a long log lower the score by only a little each day. So the
+    score from before the decline is handed on, until a model is a clear gain or is published by
+    hand. The best score ever would not do: over a year, chance alone would raise it out of reach.
+    """
+    new, live = evidence.new, evidence.live
+    if _compare(new, live, new.keys() | live.keys()).better:
+        return {}
+    return evidence.baseline or evidence.live_then
 
 
 def _on_one_test_file(new: Tallies, live: Tallies) -> _Comparison | None:
@@ -113,8 +131,7 @@ def _on_one_test_file(new: Tallies, live: Tallies) -> _Comparison | None:
     return _compare(new, live, live.keys()) if same else None
 
 
-def _doubt_about_labels(evidence: Evidence, gains: bool, vouched_for: bool) -> str | None:
-    live, then = evidence.live, evidence.live_then
+def _doubt_about_labels(live: Tallies, then: Tallies, gains: bool, vouched_for: bool) -> str | None:
     classes = sorted(live.keys() & then.keys())
     if not classes:
         return None
@@ -123,8 +140,8 @@ def _doubt_about_labels(evidence: Evidence, gains: bool, vouched_for: bool) -> s
         if _collapsed(live[name], then[name]) and not vouched_for:
             return (
                 f"the devices' labels may be wrong: the live model now gets "
-                f"{live[name].recall:.1%} of class {name!r} right, and got "
-                f"{then[name].recall:.1%} when it was published"
+                f"{live[name].recall:.1%} of class {name!r} right, "
+                f"down from {then[name].recall:.1%}"
             )
     # Labels that are wrong at random cannot, so the new model gains nothing. After drift it does.
     since = _compare(live, then, classes)

@@ -38,7 +38,8 @@ class MqttSink:
         self._client = _client(url)
         self._client.will_set("edgefed/server", _payload(online=False), qos=1, retain=True)
         self._client.on_connect = self._on_connect
-        self._client.on_connect_fail = lambda *_: self._warn("it cannot be reached")
+        unverified = ", or its certificate cannot be verified" if url.startswith("mqtts:") else ""
+        self._client.on_connect_fail = lambda *_: self._warn(f"it cannot be reached{unverified}")
         self._catalog = catalog
         self._lock = threading.Lock()
         self._retained = {
@@ -113,7 +114,10 @@ class MqttSink:
     def _warn(self, cause: str) -> None:
         if not self._warned:
             self._warned = True
-            log.warning("Nothing is sent to the MQTT broker: %s. Trying on.", cause)
+            log.warning(
+                "Nothing is sent to the MQTT broker: %s. It is tried again every few seconds.",
+                cause,
+            )
 
     def _watch(self) -> None:
         with _announcer_file(self._catalog) as file:
@@ -148,7 +152,8 @@ def announce(url: str, catalog: Catalog, version: Version) -> bool:
         except BlockingIOError:
             return True
     client, answered = _client(url), threading.Event()
-    client.on_connect = client.on_connect_fail = lambda *_: answered.set()
+    client.on_connect = lambda *_: answered.set()
+    client.on_connect_fail = lambda *_: answered.set()
     client.loop_start()
     try:
         if not answered.wait(_LONGEST_WAIT_S) or not client.is_connected():

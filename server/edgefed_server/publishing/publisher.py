@@ -11,7 +11,7 @@ from edgefed_common.schema import Schema
 from edgefed_server.events import Event, Notice
 from edgefed_server.publishing.catalog import check_name, other_features
 from edgefed_server.publishing.descriptions import announcement
-from edgefed_server.publishing.gate import Evidence, objection, tallies
+from edgefed_server.publishing.gate import Evidence, next_baseline, objection, tallies
 from edgefed_server.publishing.registry import Registry
 from edgefed_server.publishing.versions import TFLITE, HeldBack, Model, Version, now
 from edgefed_server.scores import pool
@@ -105,9 +105,13 @@ class GatedPublisher:
         self.check(exported.schema)
         live = self._registry.live(self._name)
         # Models with other features have no rows in common to be compared on.
-        comparable = live and not other_features(live.schema, exported.schema)
-        if live and comparable and (reason := objection(self._evidence(candidate, exported, live))):
-            return self._hold_back(candidate, reason)
+        if live and not other_features(live.schema, exported.schema):
+            evidence = self._evidence(candidate, exported, live)
+            if reason := objection(evidence):
+                return self._hold_back(candidate, reason)
+            baseline = dict(next_baseline(evidence))
+        else:
+            baseline = {}
         model = Model(
             schema=exported.schema,
             keras=exported.keras,
@@ -116,6 +120,7 @@ class GatedPublisher:
             round=exported.round,
             epsilon=exported.epsilon,
             run=self._run,
+            baseline=baseline,
             interim=not candidate.final,
         )
         version = self._registry.publish_over(self._name, model, live)
@@ -129,11 +134,8 @@ class GatedPublisher:
     def _evidence(
         self, candidate: "Candidate", exported: "ExportedModel", live: Version
     ) -> Evidence:
-        new_schema, new_result, stored = (
-            exported.schema,
-            exported.results["int8"],
-            live.results["int8"],
-        )
+        new_schema = exported.schema
+        new_result, stored = exported.results["int8"], live.results["int8"]
         new_replies = exported.by_device.get("int8") or candidate.score(
             exported.files["int8"], new_schema
         )
@@ -154,6 +156,7 @@ class GatedPublisher:
             live_then=tallies(then, live.schema.classes),
             new_test=tallies(new_result.test, new_schema.classes),
             live_test=tallies(stored.test, live.schema.classes),
+            baseline={} if on_public_data else live.baseline,
         )
 
     def _hold_back(self, candidate: "Candidate", reason: str) -> HeldBack:

@@ -158,6 +158,7 @@ class Registry(Catalog):
             round=version.round,
             epsilon=version.epsilon,
             run=version.run,
+            baseline=version.baseline,
             interim=interim,
         )
 
@@ -235,6 +236,7 @@ def _assemble(
         round=model.round,
         epsilon=model.epsilon,
         run=model.run,
+        baseline=model.baseline,
         files={file: FileInfo.of(content) for file, content in contents.items()},
         signed_by=_key_id(key) if BUNDLE in contents else None,
         no_bundle=no_bundle,

@@ -1,7 +1,7 @@
 """What the registry stores, and the part of it that anyone who can reach the provider sees."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ import msgspec
 
 from edgefed_common.schema import Schema
 from edgefed_common.toolchain import PRECISIONS, Precision
+from edgefed_server.publishing.gate import Tally
 from edgefed_server.records import FileResult, Score
 
 FORMAT = 1
@@ -34,6 +35,7 @@ class Model:
     round: int
     epsilon: float | None = None
     run: str | None = None
+    baseline: dict[str, Tally] = field(default_factory=dict)
     interim: bool = False
     """Published on the way, and not as the result of a training session."""
 
@@ -61,6 +63,8 @@ class Version(msgspec.Struct, frozen=True, kw_only=True):
     round: int
     epsilon: float | None
     run: str | None
+    baseline: dict[str, Tally]
+    """See `gate.next_baseline`."""
     files: dict[str, FileInfo]
     signed_by: str | None
     """The SHA-256 of the public key that checks the bundle."""
