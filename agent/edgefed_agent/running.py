@@ -10,12 +10,12 @@ from importlib.metadata import version
 
 from edgefed_agent import link
 from edgefed_agent.board import board_name
-from edgefed_agent.client_app import client_app
 from edgefed_agent.config import check_engine
 from edgefed_agent.data_sets import DataSets
 from edgefed_agent.device import Device
 from edgefed_agent.engines import Engines
 from edgefed_agent.metering import device_meter
+from edgefed_agent.responding import responder
 from edgefed_agent.state import Joined, State
 from edgefed_agent.stored_attachments import StoredAttachments
 from edgefed_agent.temperature import Thermometer
@@ -55,11 +55,13 @@ def run_agent(state: State, joined: Joined) -> None:
     """Serve until SIGTERM or SIGINT, or until the server refuses this device for good."""
     cancelled = threading.Event()
     device = make_device(state, joined, cancelled)
-    app = client_app(lambda context: device)
+    respond = responder(device.answer)
     description = link.Description(version("edgefed"), board_name(), joined.config.engine)
 
     async def serve() -> None:
-        serving = asyncio.create_task(link.serve(joined.membership, app, cancelled, description))
+        serving = asyncio.create_task(
+            link.serve(joined.membership, respond, cancelled, description)
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         watchdog = asyncio.create_task(systemd.feed_watchdog())

@@ -137,5 +137,5 @@ def test_the_server_compares_devices_and_leaves_a_workload_for_others(fleet, tmp
 def test_a_working_agent_has_loaded_no_heavy_library(fleet):
     libraries = Path(f"/proc/{fleet.agents['pi'].pid}/maps").read_text()
     assert "numpy/" in libraries
-    for name in ("tensorflow", "pandas", "scipy", "matplotlib", "pyarrow"):
+    for name in ("grpc", "tensorflow", "pandas", "scipy", "matplotlib", "pyarrow"):
         assert f"site-packages/{name}/" not in libraries

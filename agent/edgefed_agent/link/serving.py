@@ -10,11 +10,11 @@ from typing import NoReturn
 
 import aiohttp
 import msgspec
-from flwr.clientapp import ClientApp
 
 from edgefed_agent.link import calls
 from edgefed_agent.link.calls import Membership, RefusedError, WrongServerError
 from edgefed_agent.link.worker import Worker
+from edgefed_agent.responding import Responder
 from edgefed_common.errors import EdgefedError
 from edgefed_common.link import frames
 from edgefed_common.link.channel import SILENCE_S, Channel, LinkLostError
@@ -37,15 +37,15 @@ def pause_s(failures: int) -> float:
 
 async def serve(
     membership: Membership,
-    app: ClientApp,
+    respond: Responder,
     cancelled: threading.Event,
     description: frames.Description,
 ) -> NoReturn:
     """Answer the server until this task is cancelled, or the server refuses the device.
 
-    `cancelled` is set while the app works on a request that nobody waits for any more.
+    `cancelled` is set while `respond` works on a request that nobody waits for any more.
     """
-    worker = Worker(app, cancelled)
+    worker = Worker(respond, cancelled)
     failures, last_trouble, was_connected = 0, "", False
     try:
         while True:

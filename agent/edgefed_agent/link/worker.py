@@ -1,13 +1,10 @@
-"""Running the ClientApp off the event loop, so that heartbeats go on during a long epoch."""
+"""Answering off the event loop, so that heartbeats go on during a long epoch."""
 
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from flwr.app import Context, RecordDict
-from flwr.clientapp import ClientApp
-
-from edgefed_common.flower import body_of, content_of, new_message
+from edgefed_agent.responding import Refusal, Responder
 from edgefed_common.link import frames
 from edgefed_common.link.channel import Channel
 from edgefed_common.messages import DECLINED
@@ -16,8 +13,8 @@ from edgefed_common.messages import DECLINED
 class Worker:
     """Answers one request at a time, always on the same thread, which owns the engine."""
 
-    def __init__(self, app: ClientApp, cancelled: threading.Event) -> None:
-        self._app = app
+    def __init__(self, respond: Responder, cancelled: threading.Event) -> None:
+        self._respond = respond
         self._cancelled = cancelled
         self._thread = ThreadPoolExecutor(1, "worker")
         self._turn = asyncio.Lock()
@@ -41,7 +38,7 @@ class Worker:
     async def _answer(self, ask: frames.Ask, channel: Channel[frames.ToAgent]) -> None:
         async with self._turn:
             self._cancelled.clear()
-            work = asyncio.wrap_future(self._thread.submit(self._run_app, ask))
+            work = asyncio.wrap_future(self._thread.submit(self._reply, ask))
             try:
                 reply = await asyncio.shield(work)
             except asyncio.CancelledError:
@@ -51,15 +48,10 @@ class Worker:
         await channel.send(reply)
         self._wanted.pop(ask.id, None)
 
-    def _run_app(self, ask: frames.Ask) -> frames.Answer | frames.Failure:
-        try:
-            request = new_message(content_of(ask.body), 1, ask.message_type)
-            reply = self._app(request, Context(1, 1, {}, RecordDict(), {}))
-        except Exception as error:  # Such as a newer server's message type.
-            return frames.Failure(ask.id, DECLINED, f"it cannot answer {ask.message_type}: {error}")
-        if reply.has_error():
-            return frames.Failure(ask.id, reply.error.code, reply.error.reason or "")
-        body = body_of(reply)
+    def _reply(self, ask: frames.Ask) -> frames.Answer | frames.Failure:
+        body = self._respond(ask.message_type, ask.body)
+        if isinstance(body, Refusal):
+            return frames.Failure(ask.id, body.code, body.reason)
         if not frames.fits(body, frames.LARGEST_REPLY_BYTES):
             reason = f"its reply of {len(body) // 2**20} MB is too large for the link"
             return frames.Failure(ask.id, DECLINED, reason)
