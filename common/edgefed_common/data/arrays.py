@@ -206,7 +206,7 @@ def _batches(
     labels = _labels(members, rows, outline.name) if outline.label else None
     classes = _texts(members.get("classes", ()))
     index.declare(classes)
-    if group_by and np.shape(members.get(group_by)) != (rows,):
+    if group_by and np.shape(members.get(group_by, ())) != (rows,):
         raise InputError(f"{outline.name} has no array {group_by!r} with a value for each row")
     start = 0
     for x in parts:

@@ -108,12 +108,12 @@ def _lots(values: Floats, ordinals: NDArray[Any]) -> NDArray[Any]:
     bits = (values + np.float32(0)).view(np.uint32).astype(np.uint64)  # -0.0 + 0 is 0.0
     cells = np.where(np.isnan(values), np.uint64(0), _mix(bits))
     sums = cells.reshape(len(values), -1).sum(axis=1, dtype=np.uint64)
-    return _mix(sums + _mix(~ordinals.astype(np.uint64))) / 2.0**64
+    return _mix(sums + _mix(~ordinals.astype(np.uint64))).astype(np.float64) / 2.0**64
 
 
 def _mix(z: NDArray[Any]) -> NDArray[Any]:
     """The finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    z ^= z >> np.uint64(31)
-    return z
+    mixed: NDArray[np.uint64] = z ^ z >> np.uint64(31)
+    return mixed

@@ -25,7 +25,7 @@ _DIRECTION = re.compile(r"(Enter|Re-enter|Exit|Exeunt)\b|(Flourish|Alarums?|Asid
 def tokens(text: str) -> NDArray[np.uint8]:
     """A character outside the alphabet counts as a space."""
     points = np.frombuffer(text.encode("utf-32-le"), "<u4")
-    return _NUMBERS[np.minimum(points, 127)]
+    return _NUMBERS.take(points, mode="clip")
 
 
 def read_plays(folder: Path) -> Members:
