@@ -30,7 +30,9 @@ def summary_of(run):
 @pytest.fixture(scope="module")
 def run(blobs_csv, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "run"
-    done = edgefed("simulate", "--data", blobs_csv, "--clients", 3, "--rounds", 6, "--out", out)
+    done = edgefed(
+        "simulate", "--data", blobs_csv, "--clients", 3, "--rounds", 6, "--epochs", 3, "--out", out
+    )
     assert done.returncode == 0, done.stderr
     assert "round 6/6" in done.stderr
     assert "Completed after 6 rounds on blobs.csv" in done.stdout
@@ -64,7 +66,7 @@ def test_predict_gives_a_line_a_row_and_keeps_a_formula_as_text(run, blobs_csv, 
 
 def test_the_same_seed_gives_the_same_model_and_another_seed_another(run, blobs_csv, tmp_path):
     for seed, same in ((0, True), (1, False)):
-        arguments = ("--clients", 3, "--rounds", 6, "--seed", seed, "--overwrite")
+        arguments = ("--clients", 3, "--rounds", 6, "--epochs", 3, "--seed", seed, "--overwrite")
         edgefed("simulate", "--data", blobs_csv, *arguments, "--out", tmp_path, check=True)
         for name in ("model.float32.tflite", "model.int8.tflite"):
             assert ((tmp_path / name).read_bytes() == (run / name).read_bytes()) == same

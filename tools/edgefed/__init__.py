@@ -1,3 +1,9 @@
-"""Federated learning for fleets of small devices."""
+"""Federated learning for fleets of small devices.
 
-__all__: list[str] = []
+The public API is what `__all__` names. Every submodule, and every other package, is internal.
+"""
+
+from edgefed.api import Run, load_run, simulate
+from edgefed_common.errors import EdgefedError, InputError
+
+__all__ = ["EdgefedError", "InputError", "Run", "load_run", "simulate"]

@@ -2,6 +2,7 @@
 
 import click
 
+from edgefed.extras import require_server_extra
 from edgefed_common.commands import LazyGroup, run_command
 
 _COMMANDS = {
@@ -22,8 +23,11 @@ _COMMANDS = {
     cls=LazyGroup, lazy=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(package_name="edgefed")
-def edgefed() -> None:
+@click.pass_context
+def edgefed(context: click.Context) -> None:
     """Federated learning for fleets of small devices."""
+    if context.invoked_subcommand not in ("predict", "data"):
+        require_server_extra()
 
 
 def main() -> None:

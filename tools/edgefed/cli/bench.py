@@ -6,6 +6,9 @@ from edgefed_common.commands import LazyGroup
 
 _BENCHMARKS = {
     "epoch": "CPU time of one local epoch, against Keras.",
+    "peers": "Epochs and whole rounds, against Keras, PyTorch and stock Flower.",
+    "session": "A whole simulation, against the time that importing TensorFlow takes.",
+    "scale": "Memory and time of 1,000 simulated clients.",
     "data": "Memory and time of reading and training on a large file.",
     "fleet": "Memory of an agent and of the server, and the link's cost.",
     "connections": "1,000 agents on one server.",

@@ -35,6 +35,13 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace a run that 
 @click.option(
     "--engine", type=click.Choice(["litert", "keras"]), default="litert", show_default=True
 )
+@click.option(
+    "--backend",
+    type=click.Choice(["in-process", "ray"]),
+    default="in-process",
+    show_default=True,
+    help="Ray is Flower's simulation engine, for a cluster.",
+)
 @data_flags
 @training_flags
 def simulate(
@@ -44,6 +51,7 @@ def simulate(
     clients: int | None,
     partition: str,
     engine: "EngineName",
+    backend: str,
     options: "DataOptions",
     values: dict[str, Any],
 ) -> None:
@@ -60,7 +68,13 @@ def simulate(
     table = datasets.load(data, options, parse_partition(partition).column)
     settings = settings_for(table, values)
     scenario = Scenario.divide(table, partition, clients, settings, options)
-    summary = simulate_in_process(scenario, settings, folder, Progress(), _stop_on_signal(), engine)
+    arguments = (scenario, settings, folder, Progress(), _stop_on_signal(), engine)
+    if backend == "ray":
+        from edgefed.simulation.on_ray import simulate_on_ray
+
+        summary = simulate_on_ray(*arguments)
+    else:
+        summary = simulate_in_process(*arguments)
     sys.exit(summary.status == "aborted")
 
 

@@ -1,0 +1,141 @@
+"""The Python API, for notebooks. Its work is imported on use: the command loads this file too."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from edgefed.extras import require_server_extra
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from edgefed_common.toolchain import Precision
+    from edgefed_server.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. Get one from `simulate` or `load_run`."""
+
+    path: Path
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json."""
+        summary: dict[str, Any] = json.loads((self.path / "summary.json").read_bytes())
+        return summary
+
+    @property
+    def metrics(self) -> list[dict[str, float | None]]:
+        """The rows of metrics.csv, from round 0. `pandas.DataFrame` takes them as they are."""
+        import msgspec
+
+        return [msgspec.structs.asdict(record) for record in self._folder.rounds()]
+
+    @property
+    def features(self) -> list[str]:
+        return list(self._folder.schema().features)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._folder.schema().classes)
+
+    def probabilities(self, x: Any, precision: Precision = "float32") -> NDArray[np.float32]:
+        """Each row's probability of each of `classes`.
+
+        `x` holds raw, unscaled rows: a DataFrame or a file's path, whose columns are matched by
+        name, or an array in the order of `features`. A missing value counts as the mean.
+        """
+        import numpy as np
+
+        from edgefed.given_data import rows_to_classify
+        from edgefed_common.litert import classify
+
+        model, schema = self._folder.model(precision), self._folder.schema()
+        return np.concatenate([classify(model, part) for part in rows_to_classify(x, schema)])
+
+    def predict(self, x: Any, precision: Precision = "float32") -> list[str]:
+        """Each row's most likely class. `x` is as for `probabilities`."""
+        classes = self.classes
+        return [classes[index] for index in self.probabilities(x, precision).argmax(axis=1)]
+
+    @property
+    def _folder(self) -> RunFolder:
+        from edgefed_server.run_folder import RunFolder
+
+        return RunFolder(self.path)
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a folder that `simulate` or `edgefed server train` wrote."""
+    run = Run(Path(path).expanduser().absolute())
+    run._folder.summary()
+    return run
+
+
+def simulate(
+    data: Any,
+    y: Any = None,
+    *,
+    out: str | os.PathLike[str],
+    model: Any = None,
+    clients: int | None = None,
+    partition: str = "iid",
+    label: str | None = None,
+    drop: Sequence[str] = (),
+    holdout: Literal["random", "blocks", "tail"] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Divide the data among simulated clients, train, and fill the run folder `out`.
+
+    `data` is an array or a DataFrame with its labels in `y`, a DataFrame that has a label column,
+    a file's path, or a data set's name. `model` is a Keras model that takes scaled features, a
+    `.keras` file's path, or a built-in model's name. The other arguments are the flags of
+    `edgefed simulate`, and `settings` are those in docs/settings.md.
+
+    Raises InputError for wrong input. A run that diverges or is interrupted is still returned,
+    with its best model and `summary["status"] == "aborted"`.
+    """
+    require_server_extra()
+    import tempfile
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    from edgefed.cli.progress import Progress
+    from edgefed.given_data import table_to_train_on
+    from edgefed.partitions import parse_partition
+    from edgefed.simulation.in_process import simulate_in_process
+    from edgefed.simulation.scenario import Scenario, settings_for
+    from edgefed_common.data import DataOptions
+    from edgefed_server.run_folder import RunFolder
+
+    folder = RunFolder(Path(out).expanduser())
+    folder.check_free(overwrite)
+    dropped = (drop,) if isinstance(drop, str) else tuple(drop)
+    options = DataOptions(label=label, drop=dropped, holdout=holdout)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
+        table = table_to_train_on(
+            data, y, options, parse_partition(partition).column, Path(scratch)
+        )
+        if hasattr(model, "save"):
+            model.save(Path(scratch) / "notebook.keras")
+            model = Path(scratch) / "notebook.keras"
+        checked = settings_for(table, settings if model is None else {**settings, "model": model})
+        scenario = Scenario.divide(table, partition, clients, checked, options)
+        tell, stop = Progress() if progress else lambda event: None, threading.Event()
+        # On a thread of its own, so that interrupting a notebook ends it in good order.
+        training = thread.submit(simulate_in_process, scenario, checked, folder, tell, stop)
+        try:
+            training.result()
+        except KeyboardInterrupt:
+            stop.set()
+            training.result()
+    return load_run(folder.path)
