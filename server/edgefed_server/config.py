@@ -51,6 +51,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
                 f"devices cannot connect to {self.advertise}; "
                 "advertise this machine's own address or host name"
             )
+        if self.read_token is not None and not re.fullmatch(r"[!-~]{1,128}", self.read_token):
+            raise InputError("read_token must be 1 to 128 ASCII characters, with no spaces")
         if len({self.fleet_port, self.model_port, self.admin_port}) < 3:
             raise InputError("the fleet, model and admin ports must all differ")
 

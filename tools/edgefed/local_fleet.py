@@ -41,13 +41,16 @@ def free_ports(count: int) -> list[int]:
 
 
 def wait_until(
-    find: Callable[[], Found | None], what: str, timeout_s: float = _PATIENCE_S
+    find: Callable[[], Found | None],
+    what: str,
+    timeout_s: float = _PATIENCE_S,
+    poll_s: float = 0.05,
 ) -> Found:
     deadline = time.monotonic() + timeout_s
     while not (found := find()):
         if time.monotonic() > deadline:
             raise EdgefedError(f"waited {timeout_s:g} s in vain for {what}")
-        time.sleep(0.05)
+        time.sleep(poll_s)
     return found
 
 

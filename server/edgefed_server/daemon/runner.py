@@ -34,8 +34,9 @@ class Runner:
         history: History,
         workshop: Workshop,
         new_grid: Callable[[], FleetGrid],
-        watch: Callable[[Event], None],
+        watch: Callable[[Event | Run], None],
     ) -> None:
+        """`watch` is told each run's events, and then the run as it ended."""
         self._history = history
         self._workshop = workshop
         self._new_grid = new_grid
@@ -137,6 +138,7 @@ class Runner:
                 self._running = None
                 self._history.update(replace(self._history.get(run.id) or entry, run=run))
                 self._prune()
+            self._watch(run)
             _give_memory_back()
 
     def _attempt(self, entry: Entry, grid: FleetGrid, journal: Journal) -> Run:

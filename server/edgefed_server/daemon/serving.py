@@ -30,7 +30,7 @@ from edgefed_server.daemon.admin import add_admin_calls
 from edgefed_server.daemon.history import History
 from edgefed_server.daemon.overview import Overview
 from edgefed_server.daemon.runner import Runner
-from edgefed_server.daemon.status import Status
+from edgefed_server.daemon.status import Run, Status
 from edgefed_server.daemon.work import Workshop
 from edgefed_server.dashboard import add_dashboard
 from edgefed_server.events import Event
@@ -76,6 +76,9 @@ class Daemon:
         workshop = Workshop(self._state, self._registry, self._toolchain)
         runner = Runner(self._history, workshop, partial(FleetGrid, self._links, loop), self._watch)
         self._registry.resign()
+        if self._mqtt:
+            for device in enrolment.enrolled(self._state.store):  # The topics are retained.
+                self._mqtt.device(device.name, False)
         await self._open_ports(runner)
         if self._mqtt:
             self._mqtt.start()
@@ -103,7 +106,7 @@ class Daemon:
         provider = provider_app(self._registry, self._polls, config.read_token)
         admin = web.Application()
         add_admin_calls(admin, state, runner, self._links, status)
-        add_dashboard(admin, state, status, self._registry, self._polls)
+        add_dashboard(admin, state, status, self._registry)
         await _listen("fleet_port", fleet, config.host, config.fleet_port, tls_context(state))
         await _listen("model_port", provider, config.host, config.model_port)
         await _listen("admin_port", admin, config.admin_host, config.admin_port)
@@ -111,10 +114,13 @@ class Daemon:
         log.info("models are at %s/v1/models/", config.model_url)
         log.info("the dashboard is at %s/", config.admin_url)
 
-    def _watch(self, event: Event) -> None:
-        self._overview.watch(event)
-        if self._mqtt:
-            self._mqtt.tell(event)
+    def _watch(self, event: Event | Run) -> None:
+        if not isinstance(event, Run):
+            self._overview.watch(event)
+            if self._mqtt:
+                self._mqtt.tell(event)
+        elif self._mqtt and event.state == "failed":
+            self._mqtt.failed(event.reason or "")
 
     async def _start(self, runner: Runner) -> None:
         """Let the fleet come back first, or a waiting run would start with its quickest device."""

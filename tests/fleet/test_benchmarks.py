@@ -1,0 +1,25 @@
+"""The short forms of the soak test and of the many-connections benchmark."""
+
+import pytest
+
+from edgefed.bench.connections_load import measure
+from edgefed.bench.soak_trial import soak
+
+
+@pytest.mark.programs("gcc", "make")
+def test_scheduled_training_goes_on_through_random_kills(tmp_path):
+    figures = soak(tmp_path, sessions=3, seed=0)
+    assert figures["server_kills"] and figures["agent_kills"]
+    assert figures["sessions"] >= 6
+    assert all(figures["unfinished"]), "a run that did not finish must say why"
+    assert figures["finished"] >= figures["sessions"] - 1
+    assert figures["tracebacks"] == 0
+    assert figures["device_version"] == figures["newest_version"] >= 3
+    assert figures["device_accuracy"] > 0.9
+    assert figures["run_folders"] <= 3
+
+
+def test_many_agents_stay_through_rounds_a_reconnect_and_a_restart():
+    figures = measure(20)
+    assert (figures["agents_lost"], figures["replies_lost"]) == (0, 0)
+    assert [phase["rounds"] for phase in figures["phases"]] == [10, 10, 1]
