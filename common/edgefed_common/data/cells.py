@@ -87,30 +87,37 @@ def numbers(
 ) -> NDArray[np.float64]:
     """A column's values, with NaN for each cell that has none."""
     values = _plain_numbers(cells, mark)
-    if values is not None:
-        return values
-    reading = _three_digit_reading(cells, mark)
-    values = np.empty(len(cells))
-    for row, cell in enumerate(cells):
-        value, kind = _number(_bare(cell), mark, reading)
+    odd = np.flatnonzero(~(np.abs(values) <= _LARGEST)).tolist()
+    reading = _three_digit_reading(cells, mark) if odd else None
+    for row in odd:
+        value, kind = _number(_bare(cells[row]), mark, reading)
         if not abs(value) <= _LARGEST:
             value, kind = math.nan, kind or Kind.UNREADABLE
         values[row] = value
         if kind:
-            notes.count(kind, lines[row], column, "" if kind is Kind.MISSING else cell.strip())
+            example = "" if kind is Kind.MISSING else cells[row].strip()
+            notes.count(kind, lines[row], column, example)
     return values
 
 
-def _plain_numbers(cells: Sequence[str], mark: str) -> NDArray[np.float64] | None:
+def _plain_numbers(cells: Sequence[str], mark: str) -> NDArray[np.float64]:
+    """The quick way, which leaves NaN for each cell that needs a closer look."""
     joined = "\0".join(cells)
-    if _OTHER[mark] in joined or "_" in joined:  # Python would read 1_2 as 12.
-        return None
-    texts = cells if mark == "." else joined.replace(",", ".").split("\0")
+    if mark == ",":
+        cells = joined.replace("_", "?").replace(".", "?").replace(",", ".").split("\0")
+    elif "_" in joined:  # Python would read 1_2 as 12.
+        cells = joined.replace("_", "?").split("\0")
     try:
-        values = np.fromiter(map(float, texts), np.float64, len(cells))
+        return np.fromiter(map(float, cells), np.float64, len(cells))
     except ValueError:
-        return None
-    return values if (np.abs(values) <= _LARGEST).all() else None
+        return np.fromiter(map(_float_or_nan, cells), np.float64, len(cells))
+
+
+def _float_or_nan(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return math.nan
 
 
 def _three_digit_reading(cells: Sequence[str], mark: str) -> Kind | None:
@@ -119,7 +126,7 @@ def _three_digit_reading(cells: Sequence[str], mark: str) -> Kind | None:
     votes = mark_votes(cell for cell in cells if other in cell)
     if votes[mark]:
         return None  # Cells such as 1,234.5 settle it.
-    if any(mark in cell for cell in cells):
+    if mark in "".join(cells):
         return Kind.AMBIGUOUS
     return _STRAY[other] if votes[other] else Kind.THOUSANDS
 

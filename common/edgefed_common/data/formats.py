@@ -80,7 +80,7 @@ def _text(value: Any) -> str:
     if isinstance(value, float):
         text = repr(value)
         return f"{text}e0" if text[-4:-3] == "." and "e" not in text else text
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).replace("\0", "")
 
 
 def _xlsx_records(path: Path, notes: Notes) -> Records:

@@ -134,6 +134,7 @@ class _Converter:
         wanted = filter(None, (*roles.features, roles.label, roles.group, *roles.times))
         self._places = {name: places[fold(name)] for name in wanted if fold(name) in places}
         self._features = [self._places[name] for name in roles.features if name in self._places]
+        self._folded_names = list(map(fold, sheet.header.names))
         self._rows = 0
 
     def batches(self, living: bool) -> Iterator[Batch]:
@@ -161,11 +162,8 @@ class _Converter:
             if line <= above or line == header.line:
                 continue
             # Nearly every row passes this test, which is cheaper than the full one.
-            if (
-                len(cells) == width
-                and cells[probe][:1].isdigit()
-                and cells[probe] != header.names[probe]
-            ):
+            cell = cells[probe] if len(cells) == width else ""
+            if cell[-1:].isdigit() and cell[0] in "-+.0123456789" and cell != header.names[probe]:
                 yield record
             elif self._is_row(line, cells):
                 yield line, [*cells, *[""] * (width - len(cells))][:width]
@@ -195,9 +193,9 @@ class _Converter:
         return True
 
     def _is_header(self, line: int, cells: list[str]) -> bool:
-        if not self._header.named:
+        names = self._folded_names
+        if not self._header.named or fold(tidy(cells[self._features[-1]])) not in names:
             return False
-        names = list(map(fold, self._header.names))
         given = [fold(tidy(cell)) for cell in cells[: len(names)]]
         if given != names and set(given) == set(names):
             raise InputError(
