@@ -79,6 +79,8 @@ def install_service(source: State, program: Path, root: Path) -> None:
         _bring_state(source, target, account)
     gpu_groups = [name for name, *_ in _entries(root / "etc/group") if name in _GPU_GROUPS]
     units.install_unit(SERVICE, agent_unit(program, joined.config, gpu_groups), root)
+    if root == Path("/"):
+        log.info("from now on, run edgefed-agent with sudo: it then uses the service's state")
 
 
 def _make_account(root: Path) -> Account:
@@ -158,8 +160,4 @@ def _bring_state(source: State, target: State, account: Account) -> None:
         if file.exists():
             write_atomically(target.folder / file.name, file.read_bytes(), private=True)
             os.chown(target.folder / file.name, account.uid, account.gid, follow_symlinks=False)
-    log.info(
-        "copied the state to %s. Commands now use that one, with sudo, and %s can be deleted",
-        target.folder,
-        source.folder,
-    )
+    log.info("copied the state from %s to %s", source.folder, target.folder)

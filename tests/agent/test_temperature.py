@@ -1,7 +1,13 @@
+import threading
+
 import pytest
 
+from edgefed_agent import running
 from edgefed_agent.board import board_name
 from edgefed_agent.temperature import Thermometer
+from edgefed_common import messages
+from edgefed_common.engine import Instructions
+from edgefed_common.errors import EdgefedError
 from tests.agent.samples import write_files
 
 BOARDS = {
@@ -35,6 +41,21 @@ def test_a_device_objects_only_while_it_is_above_its_ceiling(tmp_path):
     write_files(tmp_path / "class/thermal/thermal_zone0", temp=80_000)
     assert pi.objection(80) is None
     assert Thermometer(tmp_path / "nothing").objection(0) is None
+
+
+def test_a_hot_agent_sits_the_round_out_and_still_answers_a_survey(agent, state, monkeypatch):
+    hot = thermometer(state.folder.parent / "sys", {"cpu-thermal": 71_000})
+    monkeypatch.setattr(running, "Thermometer", lambda: hot)
+    agent("configure", "--max-temperature", 70)
+    device = running.make_device(state, state.joined(), threading.Event())
+    header = {"version": messages.VERSION, "session": "one"}
+    assert device.answer(messages.SurveyRequest(**header)).name == "pi-1"
+    model = {"schema": "", "plan": "", "keras": "", "weights": {}}
+    with pytest.raises(EdgefedError, match=r"71\.0 °C, above its ceiling of 70"):
+        device.answer(
+            messages.TrainRequest(**header, **model, instructions=Instructions(1, 0.1, 0))
+        )
+    assert device.meter.start()().temperature_c == 71
 
 
 def test_revisions_of_one_board_are_one_device_type(tmp_path):
