@@ -1,22 +1,17 @@
-import shutil
-from pathlib import Path
+import json
+import os
+import subprocess
 
 import pytest
+from msgspec.structs import replace
 
+from edgefed.esp32.host import HostDevice
 from edgefed.esp32.runner import rv32_command
-from edgefed.esp32.sources import build_program
-from tests.conftest import skip_unless_ci
-
-
-def built(target, *programs):
-    for program in ("make", "cc", *programs):
-        if not shutil.which(program):
-            skip_unless_ci(f"needs the program {program}")
-    if not target.startswith("run_model") and not any(
-        Path(prefix, "include/psa/crypto.h").exists() for prefix in ("/usr", "/usr/local")
-    ):
-        skip_unless_ci("needs Mbed TLS's headers (libmbedtls-dev)")
-    return str(build_program(target, "gcc libmbedtls-dev"))
+from edgefed.esp32.settings import settings_from_state
+from edgefed_server.config import Config
+from edgefed_server.state import ServerState
+from tests.firmware.mock_server import MockServer
+from tests.firmware.programs import built, require_programs
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +21,47 @@ def sanitized_engine():
 
 @pytest.fixture(scope="session")
 def rv32_engine():
-    for program in ("make", "riscv64-unknown-elf-gcc", "qemu-system-riscv32"):
-        if not shutil.which(program):
-            skip_unless_ci(f"needs the program {program}")
+    require_programs("make", "riscv64-unknown-elf-gcc", "qemu-system-riscv32")
     return rv32_command()
+
+
+@pytest.fixture
+def state(tmp_path):
+    return ServerState.create(tmp_path / "state", Config())
+
+
+@pytest.fixture
+def server():
+    with MockServer() as running:
+        yield running
+
+
+@pytest.fixture
+def start_device(state, server, tmp_path):
+    """Gives a host device under the sanitizers, which follows the model `pets` on the mock."""
+    program = built("host_device.sanitized")
+
+    def start(poll_s=0.02, **changes):
+        settings = settings_from_state(state, "pets", poll_s=poll_s, server=server.address)
+        return HostDevice(replace(settings, **changes), tmp_path, "esp32-test", program)
+
+    return start
+
+
+@pytest.fixture
+def run_rig(state, tmp_path):
+    """Runs one of firmware_esp32/test's programs. A bundle among its arguments becomes a file."""
+
+    def run(name, *arguments):
+        words = []
+        for number, argument in enumerate(arguments):
+            if isinstance(argument, bytes):
+                (tmp_path / f"{number}.bundle").write_bytes(argument)
+                argument = tmp_path / f"{number}.bundle"
+            words.append(argument)
+        environment = os.environ | settings_from_state(state, "pets").environment()
+        ran = subprocess.run([built(name), *words], env=environment, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr
+        return [json.loads(line) for line in ran.stdout.splitlines()]
+
+    return run

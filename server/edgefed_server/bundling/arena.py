@@ -28,8 +28,11 @@ class Cost(NamedTuple):
 
 
 def plan_arena(graph: Graph) -> Cost:
-    steps_bytes = sum(map(_steps_bytes, graph.operators))
-    operations = sum(map(_operations, graph.operators))
+    steps_bytes = operations = 0
+    for operator in graph.operators:
+        with operator.blamed():
+            steps_bytes += _steps_bytes(operator)
+            operations += _operations(operator)
     return Cost(_PROGRAM_BYTES + steps_bytes + _activations_bytes(graph), operations)
 
 

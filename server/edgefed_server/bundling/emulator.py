@@ -30,6 +30,7 @@ def check_operators(graph: Graph) -> None:
     written = {graph.input}
     for operator in graph.operators:
         with operator.blamed():
+            require(operator.inputs, "has no input")
             for tensor in (*_operands(operator), operator.output):
                 tensor.check_int8()
                 require(tensor.scales.size == 1, "has an activation with several scales")

@@ -73,10 +73,14 @@ class Operator:
         try:
             yield
         except NoBundleError as reason:
-            name = self.output.name.split(";")[0]
-            layer = f"{name!r}" if name else f"number {self.number}"
-            shape = "x".join(map(str, self.output.shape[1:]))
-            raise NoBundleError(f"the layer {layer} ({self.kind} to {shape}) {reason}") from None
+            raise NoBundleError(f"{self._description()} {reason}") from None
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise NoBundleError(f"{self._description()} is malformed: {error}") from error
+
+    def _description(self) -> str:
+        name = self.output.name.split(";")[0]
+        layer = repr(name) if name else f"number {self.number}"
+        return f"the layer {layer} ({self.kind} to {'x'.join(map(str, self.output.shape[1:]))})"
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,8 @@ def read_graph(content: bytes) -> Graph:
     require(content[4:8] == b"TFL3", "the model is not a .tflite file")
     try:
         model = tflite.ModelT.InitFromPackedBuf(content)
-        graph = model.subgraphs[0]
+        require(model.version == 3, "the model's .tflite file has an unknown version")
+        graph, *others = model.subgraphs
         tensors = [_tensor(tensor, model) for tensor in graph.tensors]
         operators = tuple(
             _operator(number, each, tensors, model)
@@ -98,6 +103,7 @@ def read_graph(content: bytes) -> Graph:
         )
         single = len(graph.inputs) == len(graph.outputs) == 1
         require(single, "the firmware takes a model with one input and one output")
+        require(not others, "the model has a loop or a branch, which the firmware cannot run")
         return Graph(tensors[graph.inputs[0]], tensors[graph.outputs[0]], operators)
     except (IndexError, TypeError, ValueError, struct.error):
         raise NoBundleError("the model's .tflite file is damaged") from None
@@ -109,23 +115,25 @@ def _listed(values: Any) -> list[Any]:
 
 def _tensor(tensor: Any, model: Any) -> Tensor:
     quantization = tensor.quantization or tflite.QuantizationParametersT()
+    zero_points = _listed(quantization.zeroPoint)
     data = model.buffers[tensor.buffer].data
     return Tensor(
         name=(tensor.name or b"").decode(errors="replace"),
         type="sparse" if tensor.sparsity else _TYPE_NAMES.get(tensor.type, "an unknown type"),
         shape=tuple(map(int, _listed(tensor.shape))),
-        scales=np.array(_listed(quantization.scale), np.float32),
+        scales=np.array(_listed(quantization.scale) if zero_points else [], np.float32),
         scales_axis=quantization.quantizedDimension,
-        zero_point=int([*_listed(quantization.zeroPoint), 0][0]),
+        zero_point=int(zero_points[0]) if zero_points else 0,
         content=b"" if data is None else bytes(data),
     )
 
 
 def _operator(number: int, operator: Any, tensors: list[Tensor], model: Any) -> Operator:
     code = model.operatorCodes[operator.opcodeIndex]
+    kind = _OPERATOR_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode % 256), "unknown")
     return Operator(
         number=number,
-        kind=_OPERATOR_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), "unknown"),
+        kind=kind if len(operator.outputs) == 1 else f"{kind} with several outputs",
         inputs=tuple(tensors[index] for index in _listed(operator.inputs) if index >= 0),
         output=tensors[operator.outputs[0]],
         options=operator.builtinOptions,

@@ -120,7 +120,7 @@ def _concatenation(operator: Operator, values: Sequence[Integers], _: Rounding) 
 
 def _reduce(operator: Operator, values: Sequence[Integers], rounding: Rounding) -> Integers:
     x, (source, given_axes), output = values[0], operator.inputs, operator.output
-    axes = tuple({int(axis) % x.ndim for axis in given_axes.constant("int32").flat})
+    axes = tuple({range(x.ndim)[int(axis)] for axis in given_axes.constant("int32").flat})
     pattern = "".join("r" if i in axes else " " for i, size in enumerate(x.shape) if size > 1)
     require(len(pattern.split()) <= 1, "reduces axes that are not next to each other")
     if operator.kind == "REDUCE_MAX":
@@ -136,6 +136,8 @@ def _reduce(operator: Operator, values: Sequence[Integers], rounding: Rounding) 
 
 def _pad(operator: Operator, values: Sequence[Integers], _: Rounding) -> Integers:
     margins = operator.inputs[1].constant("int32")
+    fits = np.array_equal(values[0].shape + margins.sum(axis=1), operator.output.shape)
+    require(fits, "does not give the shape it declares")
     return np.pad(values[0], margins, constant_values=operator.output.zero_point)
 
 

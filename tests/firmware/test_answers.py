@@ -1,0 +1,124 @@
+"""From a line of CSV or a sensor's readings to a line of JSON."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from edgefed_common.schema import Schema
+from edgefed_server.bundling import build_bundle
+from tests.firmware.bundles import SCHEMA, bundle, sigmoid
+from tests.firmware.model_builder import classifier
+
+
+@pytest.fixture
+def answers(start_device, server, state):
+    """What a device prints for all of these bytes."""
+
+    def run(text, content=None):
+        server.bundle = content or bundle(state.signing_key(), 1)
+        with start_device() as device:
+            device.process.stdin.buffer.write(text)
+            output = device.process.communicate()[0]
+            assert device.process.returncode == 0, device.log_path.read_text()
+        return [json.loads(line) for line in output.split("\n")[:-1]]
+
+    return run
+
+
+def said(label, lead):
+    return {"label": label, "confidence": pytest.approx(sigmoid(lead), abs=1 / 256), "version": 1}
+
+
+def window_bundle(key, steps=3):
+    """`rise` is u's last value, and `fall` v's first."""
+    schema = Schema(("u", "v"), ("rise", "fall"), (0.0, 0.0), (1.0, 1.0), (steps, 2))
+    weights = [[0] * (2 * steps - 2) + [1, 0], [0, 1] + [0] * (2 * steps - 2)]
+    return build_bundle("pets", 1, schema, classifier(weights, (1, steps, 2)), key)
+
+
+def test_features_are_scaled_and_quantised_as_the_bundle_says(answers):
+    assert answers(b"1,21\n-0.5,23\n1e30,20\n0,-1e30\n") == [
+        said("cat", 1 - 0.5),
+        said("dog", 1.5 + 0.5),
+        said("cat", 4),  # int8 at a scale of 1/32 ends at 4.
+        said("cat", 4),
+    ]
+
+
+def test_a_missing_value_counts_as_its_mean(answers):
+    gaps = [b"", b"?", b"NaN", b"na", b"N/A", b"inf"]
+    assert answers(b"".join(b"1,%s\n" % gap for gap in gaps)) == [said("cat", 1)] * len(gaps)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"1,21",
+        b"\xef\xbb\xbf1,21\r\n\r\n,\r\n",
+        b' "1" ,\t+2.1E1 \r',
+        b"1,21,cat\n",
+        b"a,b,Class\n1,21,0\n",
+        b'\xef\xbb\xbf,"Kind, or ""sort""", B ,A\r\n7,"x,y",21,1\r\n',
+    ],
+)
+def test_a_row_means_the_same_however_it_was_saved(answers, text):
+    assert answers(text) == [said("cat", 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (b"1", "1 comma-separated cells, but the model's input has 2"),
+        (b"0,1,21", "3 comma-separated cells, but the model's input has 2"),
+        (b"1;21", "1 comma-separated cells"),
+        (b"1,21 cm", "not a number such as -12.5, for 'b'"),
+        (b"a,c\n1,21", "the header must have one column named 'b'"),
+        (b"a,b,A\n1,21,2", "the header must have one column named 'a'"),
+        (b"a,b\n1,21,cat", "3 comma-separated cells, but the header has 2"),
+        (b"1\x00,21", "must be UTF-8 text"),
+        (b"1," * 600_000, "less than 1048576 bytes"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, bytes) else "",
+)
+def test_a_wrong_line_gets_an_error_and_the_next_is_answered(answers, text, reason):
+    error, answer = answers(text + b"\na,b\n1,21\n")
+    assert reason in error["error"]
+    assert answer == said("cat", 0.5)
+
+
+def test_a_label_stays_text(answers, state):
+    label = 'caf\u00e9 "\\n"\n%s\t'
+    content = bundle(state.signing_key(), 1, schema=replace(SCHEMA, classes=(label, "dog")))
+    assert answers(b"1,21\n", content) == [said(label, 0.5)]
+
+
+def test_a_window_comes_step_by_step(answers, state):
+    content = window_bundle(state.signing_key())
+    assert answers(b"0,1,0,0,3,0\n0,1,3,0,0,0\n", content) == [said("rise", 2), said("fall", 1)]
+
+
+# The sensor of test/scripted.c gives broken = NaN, B = 21, a = 1, v = 0 0 0 and u = 0 0 2.
+
+
+def test_a_sensor_supplies_features_by_name(run_rig, state):
+    key = state.signing_key()
+    with_broken = bundle(key, 1, schema=replace(SCHEMA, features=("A", "broken")))
+    for content, answer in [
+        (bundle(key, 1), said("cat", 0.5)),
+        (with_broken, said("cat", 1)),
+        (window_bundle(key), said("rise", 2)),
+    ]:
+        assert run_rig("scripted", "sense", content, "poll", "sense")[1:] == [answer]
+
+
+def test_a_bundle_that_needs_what_the_sensor_lacks_is_refused(run_rig, state):
+    key = state.signing_key()
+    lacking = bundle(key, 2, schema=replace(SCHEMA, features=("a", "CO\u2082\r\nX: y")))
+    *_, status, answer = run_rig(
+        "scripted", bundle(key, 1), "poll", lacking, "poll", "status", "sense"
+    )
+    assert status["refusal"] == "version 2: the sensor lacks a feature: CO?????X: y"
+    assert answer == said("cat", 0.5)
+    _, status = run_rig("scripted", window_bundle(key, steps=4), "poll", "status")
+    assert status["refusal"] == "version 1: the sensor lacks a feature: u"

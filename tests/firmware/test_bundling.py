@@ -1,0 +1,176 @@
+"""The bundle's bytes, and which models get one."""
+
+import struct
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, utils
+from msgspec.structs import replace
+
+from edgefed.esp32.runner import run_model
+from edgefed_common.bundle import decode_bundle
+from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.schema import Schema
+from edgefed_server.bundling import NoBundleError, build_bundle
+from edgefed_server.bundling.arena import plan_arena
+from edgefed_server.bundling.graph import read_graph
+from tests.firmware.bundles import SCHEMA
+from tests.firmware.model_builder import ModelBuilder, classifier
+from tests.firmware.oracle import tflite_micro_outputs
+from tests.firmware.random_models import RandomModel
+
+KEY = ec.derive_private_key(12345, ec.SECP256R1())
+MODEL = classifier([[1, 0], [0, 1]])
+
+
+def schema_for(model):
+    graph = read_graph(model)
+    count, classes = graph.input.shape[-1], tuple(map(str, range(graph.output.count)))
+    features = tuple(f"f{i}" for i in range(count))
+    return Schema(features, classes, (0.0,) * count, (1.0,) * count, graph.input.shape)
+
+
+def test_the_bytes_are_those_of_the_spec():
+    content = build_bundle("pets", 7, SCHEMA, MODEL, KEY)
+    key_id = KEY.public_key().public_numbers().x.to_bytes(32)[:8]
+    assert content[:16] == b"EFMB" + struct.pack("<3I", 1, len(content), 7)
+    assert content[16:56] == b"pets" + bytes(28) + key_id
+    arena_bytes = 16 + (96 + 2 * 12) + 96 + (2 + 2)
+    assert struct.unpack_from("<8I", content, 56) == (arena_bytes, 2, 1, 2, 4, 8, 12, len(MODEL))
+    assert struct.unpack_from("<fifi", content, 88) == (1 / 32, 0, 1 / 256, -128)
+    assert content[104:132] == struct.pack("<4f", 0, 20, 1, 2) + b"a\0b\0cat\0dog\0"
+    tests = np.frombuffer(content[132:148], np.int8).reshape(4, 4)
+    np.testing.assert_array_equal(tests[:, 2:], tflite_micro_outputs(MODEL, tests[:, :2]))
+    assert content[148:-64] == bytes(12) + MODEL
+    r, s = int.from_bytes(content[-64:-32]), int.from_bytes(content[-32:])
+    signature = utils.encode_dss_signature(r, s)
+    KEY.public_key().verify(signature, content[:-64], ec.ECDSA(hashes.SHA256()))
+
+
+def test_a_bundle_reads_back_and_no_changed_byte_does():
+    content = build_bundle("n" * 32, 7, SCHEMA, MODEL, KEY)
+    read = decode_bundle(content, KEY.public_key())
+    assert (read.name, read.version, read.model) == ("n" * 32, 7, MODEL)
+    assert (read.features, read.labels) == (SCHEMA.features, SCHEMA.classes)
+    assert (read.mean, read.scale) == (SCHEMA.mean, SCHEMA.scale)
+    for offset in range(len(content)):
+        changed = bytearray(content)
+        changed[offset] ^= 1
+        with pytest.raises(InputError):
+            decode_bundle(bytes(changed), KEY.public_key())
+    with pytest.raises(InputError, match="format 2; upgrade"):
+        decode_bundle(content[:4] + b"\2" + content[5:], KEY.public_key())
+
+
+def test_the_planner_reuses_what_no_later_layer_reads():
+    model = ModelBuilder()
+    x = source = model.add_tensor((1, 100), 0.1)
+    for _ in range(5):
+        x = model.add_operator("RELU", [x], model.add_tensor((1, 100), 0.1))
+    steps_bytes = 16 + 5 * (96 + 256)
+    assert plan_arena(read_graph(model.finish(source, x))).arena_bytes == steps_bytes + 200
+    x = model.add_operator("ADD", [x, source], model.add_tensor((1, 100), 0.1), "AddOptions")
+    assert plan_arena(read_graph(model.finish(source, x))).arena_bytes == steps_bytes + 96 + 300
+
+
+def one_layer(kind, shape=(1, 4), name="odd_layer", output_scale=0.1):
+    model = ModelBuilder()
+    source = model.add_tensor(shape, 0.1)
+    output = model.add_tensor(shape, output_scale, name=name)
+    return model.finish(source, model.add_operator(kind, [source], output))
+
+
+def convolution(shape, kernel_shape):
+    model = RandomModel(0)
+    source, output_shape = model.add_tensor(shape, 0.1), (*shape[:3], kernel_shape[0])
+    options = "Conv2DOptions"
+    x = model.weighted(
+        "CONV_2D", source, kernel_shape, 0, output_shape, options, strideH=1, strideW=1
+    )
+    return model.finish(source, x)
+
+
+def float_layer():
+    model = ModelBuilder()
+    source, output = model.add_tensor((1, 4), 0.1), model.add_tensor((1, 4), name="plain")
+    model.tensor(output).type = 0
+    return model.finish(source, model.add_operator("RELU", [source], output))
+
+
+def many_live_tensors():
+    model = ModelBuilder()
+    x = source = model.add_tensor((1, 4), 0.1)
+    branches = [model.add_operator("RELU", [x], model.add_tensor((1, 4), 0.1)) for _ in range(24)]
+    for branch in branches:
+        x = model.add_operator("ADD", [x, branch], model.add_tensor((1, 4), 0.1), "AddOptions")
+    return model.finish(source, x)
+
+
+UNRUNNABLE = {
+    r"layer 'odd_layer' \(GELU to 4\) needs an operator": lambda: one_layer("GELU"),
+    r"'plain' \(RELU to 4\) works on float32": float_layer,
+    "odd_layer.* up to 4 fixed axes": lambda: one_layer("RELU", (1, 2, 2, 2, 2)),
+    "odd_layer.* another scale or zero point": lambda: one_layer("RELU6", output_scale=0.2),
+    "odd_layer.* scale 1/128": lambda: one_layer("TANH"),
+    "CONV_2D.* has groups": lambda: convolution((1, 3, 3, 4), (4, 1, 1, 2)),
+    "600 classes, and the limit is 511": lambda: classifier(np.ones((600, 2))),
+    "25 tensors at once, and the limit is 24": many_live_tensors,
+    "takes 51,840,000 operations.* 50,000,000": lambda: convolution(
+        (1, 24, 24, 60), (60, 5, 5, 60)
+    ),
+}
+
+
+@pytest.mark.parametrize("message", UNRUNNABLE)
+def test_a_model_that_the_engine_refuses_gets_no_bundle(sanitized_engine, message):
+    model = UNRUNNABLE[message]()
+    with pytest.raises(NoBundleError, match=message):
+        build_bundle("pets", 1, schema_for(model), model, KEY)
+    with pytest.raises(EdgefedError, match="the engine cannot run this model"):
+        run_model(sanitized_engine, model, np.zeros((1, 1), np.int8))
+
+
+def test_a_model_past_the_arena_or_the_slot_gets_no_bundle():
+    wide = one_layer("RELU", (1, 1000, 60))
+    with pytest.raises(NoBundleError, match="arena of 120,368 bytes, and the firmware has 106,496"):
+        build_bundle("pets", 1, schema_for(wide), wide, KEY)
+    for what, size_bytes in (("the int8 model", 600_000), ("the bundle", 520_100)):
+        with pytest.raises(NoBundleError, match=f"{what} has .* a flash slot holds 520,192"):
+            build_bundle("pets", 1, SCHEMA, MODEL.ljust(size_bytes, b"\0"), KEY)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"vocabulary": 80}, "takes tokens"),
+        ({"classes": ("x", "y", "z")}, "gives 2, but the data has 2 and 3 classes"),
+        ({"classes": ("x", "y\0")}, "NUL character"),
+        ({"scale": (1.0, 1e-50)}, "scaling of 'b'"),
+        ({"mean": (float("nan"), 0.0)}, "scaling of 'a'"),
+    ],
+)
+def test_a_schema_that_a_device_cannot_apply_gets_no_bundle(changes, message):
+    with pytest.raises(NoBundleError, match=message):
+        build_bundle("pets", 1, replace(SCHEMA, **changes), MODEL, KEY)
+
+
+def test_a_damaged_model_gets_no_bundle_or_one_that_the_engine_runs_alike(sanitized_engine):
+    random, model = np.random.default_rng(0), RandomModel(3)
+    x = source = model.add_tensor((1, 4, 4, 2), 0.05)
+    x = model.window(model.window(x, "CONV_2D"), "AVERAGE_POOL_2D")
+    x = model.curve(model.dense(model.arithmetic(x, "ADD"), "FULLY_CONNECTED"), "SOFTMAX")
+    whole = model.finish(source, x)
+    schema, taken = schema_for(whole), 0
+    for _ in range(150):
+        damaged = bytearray(whole)
+        damaged[random.integers(len(whole))] ^= 1 << random.integers(8)
+        try:
+            content = build_bundle("pets", 1, schema, bytes(damaged), KEY)
+        except NoBundleError:
+            continue
+        given, expected = decode_bundle(content, KEY.public_key()).tests[0]
+        outputs, _ = run_model(sanitized_engine, damaged, np.frombuffer(given, np.int8)[None])
+        assert outputs.tobytes() == expected
+        taken += 1
+    assert 20 < taken < 130

@@ -1,0 +1,23 @@
+"""firmware_esp32/test/power_cuts.c checks each cut. Here its counts show that it made them all."""
+
+import math
+
+from tests.firmware.bundles import bundle
+
+WAYS_TO_TEAR = 4
+
+
+def test_after_a_cut_at_any_write_or_erase_the_old_or_the_new_model_boots(run_rig, state):
+    # The first fills an empty device, the second the empty slot, the third overwrites the first.
+    sizes = {1: 4500, 2: 100, 3: 8500}
+    bundles = [bundle(state.signing_key(), n, padding_bytes=size) for n, size in sizes.items()]
+    updates = run_rig("power_cuts", *bundles)
+
+    assert [(update["old"], update["new"]) for update in updates] == [(0, 1), (1, 2), (2, 3)]
+    for update, content in zip(updates, bundles, strict=True):
+        sectors, chunks = math.ceil(len(content) / 4096), math.ceil(len(content) / 1024)
+        record, header, erases_and_marks = 4, 1, 2 * sectors - 1
+        assert update["operations"] == record + header + erases_and_marks + chunks
+        assert update["kept"] + update["switched"] == WAYS_TO_TEAR * update["operations"]
+        assert update["switched"] == 1, "only the last write, and only whole, switches models"
+        assert (update["resumed"] > 0) == (sectors > 1)
