@@ -1,0 +1,1 @@
+"""Sweeps, the papers' experiments as sweep files, and the search for an architecture."""
