@@ -17,7 +17,9 @@ OTHER_SCALE = 100.0
 """Values this many times larger or smaller than the others' are on another scale."""
 _DRIFT_DEVIATIONS = 3.0
 _FLEET_DRIFT_DEVIATIONS = 1.0
+_MOST_NOTICES = 30
 _ENOUGH_ROWS = 30
+_ROWS_FOR_A_SIZE = 5
 
 
 class FleetStatistics:
@@ -41,7 +43,8 @@ class FleetStatistics:
         # The lower median, or one of two devices could raise its own cap.
         cap = max_weight_ratio * np.sort(rows)[(len(rows) - 1) // 2]
         self._weight = np.minimum(rows, cap)[:, None] * present
-        self._enough = rows[:, None] * present >= _ENOUGH_ROWS
+        self._cells = rows[:, None] * present
+        self._enough = self._cells >= _ENOUGH_ROWS
         self._present = present > 0
         self._other_scale = np.zeros_like(self._present)
         self._wild = np.zeros_like(self._present)
@@ -50,20 +53,20 @@ class FleetStatistics:
 
     def _compare(self, column: int) -> None:
         """Mark who stands far beyond the rest. A quarter of the fleet, or one device, can."""
-        sized = self._present[:, column] & (self._magnitude[:, column] > 0)
-        if sized.sum() > 1:
-            sizes = self._magnitude[:, column]
-            low, high = _inner_range(sizes[sized])
-            beyond = (sizes > OTHER_SCALE * high) | (sizes < low / OTHER_SCALE)
-            self._other_scale[:, column] = sized & beyond
         present = self._present[:, column]
         if present.sum() > 2:
             offsets = self._mean[:, column] - np.median(self._mean[present, column])
             distances = np.sqrt(offsets**2 + self._variance[:, column])
             _, high = _inner_range(distances[present])
             self._wild[:, column] = present & (distances > OTHER_SCALE * high) & (high > 0)
-        if sized.sum() > 2:
-            self._wild[:, column] |= self._other_scale[:, column]
+        sizes = self._magnitude[:, column]
+        sized = (self._cells[:, column] >= _ROWS_FOR_A_SIZE) & (sizes > 0)
+        if sized.sum() > 1:
+            outside = sized & _beyond(sizes, *_inner_range(sizes[sized]))
+            self._wild[:, column] |= outside & (sized.sum() > 2)
+            # A larger minority is named too, but may be real: some rooms have no windows.
+            median = float(np.median(sizes[sized]))
+            self._other_scale[:, column] = outside | (sized & _beyond(sizes, median, median))
 
     def pooled(self) -> tuple[Doubles, Doubles]:
         """The mean and the deviation of all rows, but for the devices that stand far out."""
@@ -101,7 +104,7 @@ class FleetStatistics:
             (~self._present & self._present.any(axis=0), "has no values in"),
         ):
             notices += [f"{self._devices[r]} {text} {self._names(marks[r])}" for r in _rows(marks)]
-        return notices
+        return _few(notices)
 
     def drift(self, fixed: Schema) -> list[str]:
         """Who has moved from the rows that a model's scaling came from.
@@ -121,6 +124,7 @@ class FleetStatistics:
                 f"{self._mean[row, worst]:.4g} ± {self._variance[row, worst] ** 0.5:.3g}, "
                 f"and was {mean[worst]:.4g} ± {scale[worst]:.3g}"
             )
+        notices = _few(notices)
         now, deviation = self.pooled()
         measured = self._enough.any(axis=0)
         together = measured & (np.abs(now - mean) > _FLEET_DRIFT_DEVIATIONS * scale)
@@ -151,6 +155,15 @@ def _inner_range(values: Doubles) -> tuple[float, float]:
     ordered = np.sort(values)
     outer = max(1, len(ordered) // 4)
     return float(ordered[outer]), float(ordered[-1 - outer])
+
+
+def _few(notices: list[str]) -> list[str]:
+    more = len(notices) - _MOST_NOTICES
+    return [*notices[:_MOST_NOTICES], f"and {more:,} more like these"] if more > 1 else notices
+
+
+def _beyond(sizes: Doubles, low: float, high: float) -> NDArray[np.bool_]:
+    return (sizes > OTHER_SCALE * high) | (sizes < low / OTHER_SCALE)
 
 
 def _rows(marks: NDArray[np.bool_]) -> list[int]:

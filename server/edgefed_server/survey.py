@@ -53,6 +53,8 @@ def agree_schema(
             notices += statistics.drift(fixed)
         else:
             outline = _with_scaling(outline, statistics, notices)
+            # Without its constant columns, the schema no longer matches anyone by position.
+            fleet.leave_out({name: misfit(s, outline) for name, s in fleet.surveys.items()})
 
     classes = _classes(fleet.surveys, outline.classes)
     if fixed and len(classes) > len(fixed.classes):

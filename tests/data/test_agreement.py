@@ -211,3 +211,30 @@ def test_drift_is_reported_for_a_device_and_for_the_fleet(fleet):
 
     assert len(one.notices) == 1 and noticed(one, "pi-2 has drifted", "'pressure'")
     assert len(every.notices) == 1 and noticed(every, "the fleet has drifted", "'temp'")
+
+
+def test_a_large_minority_on_another_scale_is_named_and_stays(fleet):
+    bright = {f"bright-{n}": survey(rows(n) * [1000, 1, 1]) for n in range(2)}
+
+    agreement = agree_schema(fleet | bright)
+
+    assert not agreement.left_out
+    assert all(noticed(agreement, name, "'temp' on another scale") for name in bright)
+
+
+def test_devices_of_one_row_are_not_judged_by_it():
+    x = rows(0, 500)
+    surveys = {f"pi-{n}": survey(x[n : n + 1], classes=[n % 2]) for n in range(500)}
+
+    agreement = agree_schema(surveys)
+
+    assert (agreement.left_out, agreement.notices) == ({}, [])
+    np.testing.assert_allclose(agreement.schema.scale, x.std(axis=0), rtol=1e-5)
+
+
+def test_every_device_that_stays_fits_the_schema():
+    surveys = {f"pi-{n}": survey(rows(n) * [1, 0, 1]) for n in range(2)}
+
+    agreement = agree_schema({**surveys, "bare": survey(rows(9) * [1, 0, 1], None)})
+
+    assert list(agreement.left_out) == ["bare"] and "add a header" in agreement.left_out["bare"]

@@ -106,7 +106,7 @@ def test_options_name_columns_in_any_case_or_by_number(tmp_path):
 
 def test_what_is_filled_or_doubtful_is_named_with_its_count_and_first_line(tmp_path):
     text = (
-        'a,b,label\n0.5,1.5,BOLT\n,2.5,bolt \n?,"3,25",BOLT\n0.9 cm,inf,B0LT\n1.5,1_0,NUT\n'
+        'a,b,label\n0.5,1.5,BOLT\n,2.5,bolt \n?,"3,25",BOLT\n0.9 cm,1e99,B0LT\n1.5,1_0,NUT\n'
         '2.5,4.5,\n3.5,"1,250",NUT\n4.5,5.5\n'
     )
     table = read_text(tmp_path, text)
@@ -117,7 +117,7 @@ def test_what_is_filled_or_doubtful_is_named_with_its_count_and_first_line(tmp_p
     assert table.class_counts == {"B0LT": 1, "BOLT": 3, "NUT": 2}
     assert said(table, "'a'", "2 missing cells", "line 3")
     assert said(table, "'a'", "1 cell", "line 5", "0.9 cm")
-    assert said(table, "'b'", "2 cells", "line 5", "inf")
+    assert said(table, "'b'", "2 cells", "line 5", "1e99")
     assert said(table, "'b'", "decimal comma", "line 4")
     assert said(table, "'b'", "thousands", "line 8")
     assert said(table, "'B0LT'", "'BOLT'", "1 row", "line 5")
@@ -153,6 +153,7 @@ def test_a_missing_column_is_named(tmp_path):
     [
         "a,b\n14,2\n?,?\n8,0.5\n",
         "label,B,id,A\n,2,1,14\nx,,2,\nunheard of,0.5,3,8\n",
+        "a,b\nm,kg\n14,2\nfault,fault\n8,0.5\n",
         "14,2\n?,?\n8,0.5\n",
         "14,2,x\n,,x\n8,0.5,y\n",
         "14,2,0\n,,1\n8,0.5,1\n",
@@ -192,3 +193,13 @@ def test_other_text_is_written_as_it_is(text):
 @given(st.text("'=+-@a1 ", max_size=6).map(lambda text: " ".join(text.split())))
 def test_the_reader_undoes_what_keeps_a_cell_text(text):
     assert tidy(csv_cell(text)) == text
+
+
+def test_names_that_look_like_missing_cells_are_a_header(tmp_path):
+    assert read_text(tmp_path, "Na,Error,label\n1,2,x\n3,4,y\n").features == ("Na", "Error")
+
+
+def test_units_in_cells_and_a_row_of_totals_are_named(tmp_path):
+    table = read_text(tmp_path, "a,b,label\n50%,1,x\n60%,2,y\n110%,3,Total\n")
+
+    assert said(table, "'a'", "unit", "50%") and said(table, "'Total'", "summary", "line 4")

@@ -173,7 +173,7 @@ def test_a_folder_is_one_table_with_columns_matched_by_name(tmp_path):
 
 REFUSED = {
     "is empty": b"",
-    "no rows of numbers": text_of([HEADER]),
+    "no rows of plain numbers": text_of([HEADER]),
     r"has 4 columns, but most rows have 6 cells": CLEAN.replace(".", ","),
     "line 3 .* quote": CLEAN.replace("arrêt", '"arrêt'),
     "more than one column called 'rpm'": CLEAN.replace("pressure", "RPM"),

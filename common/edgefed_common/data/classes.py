@@ -15,6 +15,7 @@ from edgefed_common.errors import InputError
 
 _LOOKALIKES = str.maketrans("013457l", "oieasti", " _-.")
 _RARER = 10
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 class ClassIndex:
@@ -67,7 +68,12 @@ class ClassIndex:
         for name, count in self._spellings.items():
             counts[fold(name)] += count
         for key in self._numbers:
-            if meant := _meant(key, counts):
+            if key in _SUMMARIES and counts[key] == 1:
+                self._notes.say(
+                    f"column {self._column!r}: the one row of class {names[key]!r} may be a "
+                    f"summary; if so, delete it ({self._first_places[key]})"
+                )
+            elif meant := _meant(key, counts):
                 self._notes.say(
                     f"column {self._column!r}: {names[key]!r} may be a misspelling of "
                     f"{names[meant]!r}, but its {plural(counts[key], 'row')} stay a class of "

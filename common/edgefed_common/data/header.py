@@ -125,7 +125,8 @@ def _worded_header(
         if abs(len(row) - width) <= 1 and (len(row) > 1 or width == 1):
             words = sum(_is_word(row[column]) for column in numeric if column < len(row))
             unnamed_index = 0 in numeric and not row[0].strip()
-            if words and 2 * words > len(numeric) - unnamed_index:
+            sure = _names_label(row, labels) and not _has_number(row)  # Na may be sodium.
+            if sure or (words and 2 * words > len(numeric) - unnamed_index):
                 # Unlike units, or titles over groups of columns, a header's names all differ.
                 ranks[index] = len(set(row[:width]) - {""}), _names_label(row, labels), words
     return max(ranks, key=ranks.__getitem__, default=None)

@@ -1,5 +1,7 @@
 """The most that the reader accepts. docs/data.md lists the same figures."""
 
+import sys
+
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 10_000
 MAX_CLASSES = 1_000
@@ -14,7 +16,8 @@ MAX_EXPANSION = 100
 FREE_EXPANSION_BYTES = 64 << 20
 """Any compressed file may expand to this."""
 
-CACHE_BYTES = 4 << 30
+CACHE_BYTES = (4 if sys.maxsize > 1 << 32 else 1) << 30
+"""A 32-bit system has no addresses to map more."""
 
 
 def expansion_limit_bytes(compressed_bytes: int) -> int:

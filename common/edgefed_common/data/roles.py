@@ -134,10 +134,9 @@ def training_roles(
     label = label or _guess_label(rest, file, notes)
     for column in rest:
         if column is not label and not column.numeric:
+            unit = re.match(r"\W?-?\d[\d.,]*\s*\D+$|\W\d[\d.,]*$", column.filled[0])
             kind = f"numbers with a unit, such as {column.filled[0][:40]!r}"
-            notes.say(
-                f"left out column {column.name!r}: it holds {kind if column.measured else 'text'}"
-            )
+            notes.say(f"left out column {column.name!r}: it holds {kind if unit else 'text'}")
     features = [column.name for column in rest if column is not label and column.numeric]
     if not features:
         reasons = "".join(f"; {text}" for text in notes.warnings()[:3])

@@ -87,7 +87,7 @@ def _sheets(extracts: Sequence[Extract], request: Request, notes: Notes) -> list
         causes = "".join(f"; {text}" for text in notes.warnings()[:2]) + met.passed_over()
         empty = not any(extract.size_bytes for extract in extracts)
         raise InputError(
-            f"{request.name} {'is empty' if empty else 'has no rows of numbers'}{causes}"
+            f"{request.name} {'is empty' if empty else 'has no rows of plain numbers'}{causes}"
         )
     return _with_inherited_names(sheets)
 
@@ -157,18 +157,18 @@ class _Converter:
         above = max(header.skipped, default=0)
         if header.skipped:
             notes.count(Kind.TITLE, header.skipped[0], count=len(header.skipped))
-        for record in found:
-            line, cells = record
+        begun = False
+        for line, cells in found:
             if line <= above or line == header.line:
                 continue
             # Nearly every row passes this test, which is cheaper than the full one.
             cell = cells[probe] if len(cells) == width else ""
-            if cell[-1:].isdigit() and cell[0] in "-+.0123456789" and cell != header.names[probe]:
-                yield record
-            elif self._is_row(line, cells):
-                yield line, [*cells, *[""] * (width - len(cells))][:width]
+            plain = cell[-1:].isdigit() and cell[0] in "-+.0123456789"
+            if (plain and cell != header.names[probe]) or self._is_row(line, cells, begun):
+                begun = True
+                yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
 
-    def _is_row(self, line: int, cells: list[str]) -> bool:
+    def _is_row(self, line: int, cells: list[str], begun: bool) -> bool:
         names, predicting = self._header.names, self._roles.label is None
         filled = [cell for cell in cells if cell.strip()]
         if not filled:
@@ -177,8 +177,9 @@ class _Converter:
         if len(cells) >= len(names) and self._is_header(line, cells):
             self._notes.count(Kind.NO_NUMBERS, line)
             return False
-        blank = predicting and len(cells) == len(names) and all(map(is_missing, features))
-        if not blank and not any(map(is_number, features)):
+        # Each row needs its prediction, even one with nothing readable. Units come first.
+        owed = predicting and len(cells) == len(names) and (begun or all(map(is_missing, features)))
+        if not owed and not any(map(is_number, features)):
             self._notes.count(Kind.NO_NUMBERS, line)
             return False
         too_many = any(map(str.strip, cells[len(names) :]))

@@ -28,7 +28,6 @@ _WIDE = re.compile(rb"\xff\xfe|\xfe\xff|([^\0]\0){4}|(\0[^\0]){4}")
 _DELIMITERS = "\t;|, "
 _SNIFFED_LINES = 100
 _SNIFFED_CHARACTERS = 1 << 16
-_ARFF = re.compile(r"\s*(%.*\s+)*@relation\s", re.I)
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""", re.I)
 
 
@@ -39,7 +38,8 @@ def text_records(extract: Extract, notes: Notes, living: bool) -> Records:
         text = io.TextIOWrapper(content, _encoding(extract, notes), errors="replace")
         lines = _lines(text, name, notes, living)
         first = list(islice(lines, 1000))
-        if _ARFF.match("".join(first)):
+        opening = next((x for x in map(str.strip, first) if x and not x.startswith("%")), "")
+        if opening.lower().startswith("@relation"):
             yield from _arff_records(chain(first, lines), name)
         else:
             yield from _parse(chain(first, lines), name, _dialect(first))
