@@ -33,7 +33,7 @@ def read_model(name_or_path: str | Path) -> bytes | None:
         return keras_file.read(path)
     if (path / "model.keras").is_file():
         raise InputError(f"{path} is a folder; to start from its model, name {path}/model.keras")
-    if path.suffix or path.exists():
+    if path.suffix or path.is_file():
         raise InputError(
             f"{path} is not a .keras file; load it in Keras 3 and save it with"
             " model.save('model.keras')"

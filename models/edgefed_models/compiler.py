@@ -30,7 +30,7 @@ _SMALL_STEP_VALUES = 2_000_000
 _SMALL_STEP_OPERATORS = 300
 
 _EVALUATION_ROWS = range(16, 129)
-_EVALUATION_VALUES = 500_000
+_EVALUATION_VALUES = 150_000
 
 
 def compile_plan(blueprint: Blueprint, optimizer: Optimizer, batch_size: int) -> Plan:

@@ -11,6 +11,7 @@ from edgefed_models.graph.flatbuffer import File
 from edgefed_models.graph.tensor import Tensor, ancestors, apply, constant, placeholder
 from edgefed_models.graph.writer import write
 from edgefed_models.layers.window import Window
+from edgefed_models.quantize import INT8_OPERATORS
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -19,7 +20,10 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 def float32_file(architecture: Architecture, weights: Floats) -> bytes:
     tensors = [constant(tensor) for tensor in architecture.layout.split(weights)]
     logits = layers.logits(architecture, placeholder("x", 1, *architecture.input_shape), tensors)
-    return write({"y": _fused(logits.map("SOFTMAX"))}, open_batch=True)
+    y = _fused(logits.map("SOFTMAX"))
+    # A microcontroller cannot run these, and the message that says so names their layer.
+    floating = [t for t in ancestors([y]) if t.inputs and t.op not in INT8_OPERATORS]
+    return write({"y": y}, open_batch=True, named=floating)
 
 
 def float16_file(float32: bytes) -> bytes:
@@ -55,6 +59,7 @@ def _fused(output: Tensor) -> Tensor:
                 or _channel_scaling(inputs[0], tensor)
                 or apply(tensor.op, inputs, tensor.shape, **tensor.options)
             )
+        result.layer = tensor.layer if result.op == tensor.op else result.layer
         new[tensor] = result.reshape(*tensor.shape)
         if uses[tensor] > 1:
             shared.add(_unshaped(result))

@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgefed_common.errors import InputError
-from edgefed_common.layout import Floats
-from edgefed_models.architecture import Architecture
+from edgefed_common.layout import Floats, flatten
+from edgefed_models.architecture import Architecture, Blueprint
 
 CONFIG = "config.json"
 WEIGHTS = "model.weights.h5"
@@ -126,3 +128,14 @@ def with_weights(content: bytes, architecture: Architecture, weights: Floats) ->
         values = tensor.astype(variable.dtype).tobytes()
         store[variable.offset_bytes : variable.offset_bytes + len(values)] = values
     return pack(members | {WEIGHTS: bytes(store)})
+
+
+def weights_in(content: bytes, blueprint: Blueprint) -> bytes | None:
+    """A file's weights, if it stores them just as the blueprint's does. A run's model does."""
+    store, architecture = unpack(content)[WEIGHTS], blueprint.architecture
+    if len(store) != len(unpack(blueprint.keras)[WEIGHTS]):
+        return None
+    places = zip(architecture.variables, architecture.layout.tensors, strict=True)
+    weights = flatten([np.frombuffer(store, v.dtype, t.size, v.offset_bytes) for v, t in places])
+    rebuilt = unpack(with_weights(blueprint.keras, architecture, weights))[WEIGHTS]
+    return weights.tobytes() if rebuilt == store else None

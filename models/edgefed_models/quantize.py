@@ -22,16 +22,20 @@ _CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 _SAME_GRID = {
     *("RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "PAD", "GATHER", "CONCATENATION"),
     *("MAX_POOL_2D", "AVERAGE_POOL_2D", "REDUCE_MAX"),
+    "RELU6",  # TensorFlow Lite Micro's only clamps, and never rescales.
 }
-_OWN_GRID = {"ADD", "SUB", "MUL", "MEAN", "RELU", "RELU6", "LEAKY_RELU"}
+_OWN_GRID = {"ADD", "SUB", "MUL", "MEAN", "RELU", "LEAKY_RELU"}
 _FIXED_GRIDS: dict[str, _Grid] = {
     "SOFTMAX": (1 / 256, -128),
     "LOGISTIC": (1 / 256, -128),
     "TANH": (1 / 128, 0),
 }
 
+INT8_OPERATORS = {*_CHANNEL_AXES, *_SAME_GRID, *_OWN_GRID, *_FIXED_GRIDS}
+
 _MAX_CLUSTERS = 255
-_NARROWEST_RANGE = 1e-4
+_NARROWEST_RANGE = 1e-3
+"""XNNPACK refuses an output far finer than its inputs, as a nearly dead layer's would be."""
 _MAX_BIAS = 2**30
 
 
@@ -51,7 +55,7 @@ def _parameters(scales: ArrayLike, zero_point: int = 0, axis: int = 0) -> Any:
 def _grid(low: float, high: float) -> _Grid:
     """The grid over a range, widened so that 0 lies exactly on it."""
     low, high = min(low, 0.0), max(high, 0.0)
-    scale = float(np.float32(max(high - low, _NARROWEST_RANGE) / 255))
+    scale = float(np.float32(max(high - low or 1.0, _NARROWEST_RANGE) / 255))
     return scale, round(-128 - low / scale)
 
 
@@ -97,8 +101,7 @@ class _Quantizer:
         name = self.file.name_of(operator)
         if name in _CHANNEL_AXES:
             return all(self.file.floats(i) is not None for i in self._floats(operator.inputs[1:]))
-        known = name in _SAME_GRID or name in _OWN_GRID or name in _FIXED_GRIDS
-        return known and bool(self._floats(operator.outputs))
+        return name in INT8_OPERATORS and bool(self._floats(operator.outputs))
 
     def _range(self, index: int) -> tuple[float, float]:
         values = self.file.floats(index)
@@ -139,6 +142,7 @@ class _Quantizer:
             for index in self._floats(operator.inputs):
                 if index not in self.as_float and file.floats(index) is None:
                     file.add_operator("DEQUANTIZE", [self.as_int8[index]], index)
+                    file.graph.tensors[index].name = file.graph.tensors[operator.outputs[0]].name
                     self.as_float.add(index)
             self.as_float.update(self._floats(operator.outputs))
             file.graph.operators.append(operator)

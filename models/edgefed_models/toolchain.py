@@ -1,10 +1,12 @@
 """The server's `Toolchain`, on Keras. Importing it does not import TensorFlow."""
 
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.layout import Floats
@@ -83,9 +85,24 @@ class KerasToolchain:
             extend=content is not None and from_a_run,
         )
         try:
-            return msgspec.msgpack.decode(cached(job, lambda: self._run_job(job)), type=Blueprint)
+            blueprint = self._described(job)
         except InputError as error:
             raise InputError(f"{settings.model}: {error}") from None
+        if not np.isfinite(np.frombuffer(blueprint.weights, np.float32)).all():
+            raise InputError(f"{settings.model} has weights that are NaN or infinite")
+        return blueprint
+
+    def _described(self, job: Describe) -> Blueprint:
+        run_once = functools.cache(lambda: self._run_job(job))
+        if job.file:
+            # Retraining starts from the same layers with new weights, which needs no TensorFlow.
+            layers_only = msgspec.structs.replace(
+                job, file=keras_file.unpack(job.file)[keras_file.CONFIG]
+            )
+            alike = msgspec.msgpack.decode(cached(layers_only, run_once), type=Blueprint)
+            if not alike.converted and (weights := keras_file.weights_in(job.file, alike)):
+                return msgspec.structs.replace(alike, weights=weights)
+        return msgspec.msgpack.decode(cached(job, run_once), type=Blueprint)
 
     def _sparsity(self, settings: Settings) -> tuple[float, ...]:
         if not settings.prune:

@@ -67,6 +67,8 @@ CASES = {
     "conv1d strided": (SEQUENCE, layer("Conv1D", 4, 3, strides=2, padding="same")),
     "conv1d stride past its kernel": (SEQUENCE, layer("Conv1D", 4, 2, strides=4)),
     "conv1d causal dilated": (SEQUENCE, layer("Conv1D", 4, 3, padding="causal", dilation_rate=2)),
+    "conv1d narrowing": ((9, 8), layer("Conv1D", 3, 3, padding="same", dilation_rate=2)),
+    "conv1d with many filters": (SEQUENCE, layer("Conv1D", 16, 5, strides=2, padding="same")),
     "conv2d valid": (IMAGE, layer("Conv2D", 3, (3, 2), activation="relu")),
     "conv2d same strided": (IMAGE, layer("Conv2D", 3, 3, strides=(2, 3), padding="same")),
     "conv2d valid strided": (IMAGE, layer("Conv2D", 3, 2, strides=2, use_bias=False)),

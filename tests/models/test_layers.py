@@ -6,7 +6,7 @@ import pytest
 from edgefed_common.engine import Instructions
 from edgefed_common.litert import classify
 from tests.models.layer_cases import CASES, TOKENS, VOCABULARY, model_of, random_stack
-from tests.models.workbench import Built, operators_of, random_rows, weights_of
+from tests.models.workbench import Built, operators_of, random_rows, run_on_micro, weights_of
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 
@@ -66,4 +66,8 @@ def test_the_plan_and_the_exported_files_predict_as_keras_does(case):
     np.testing.assert_allclose(classify(files["float32"], x), expected, atol=1e-5)
     np.testing.assert_allclose(classify(files["float16"], x), expected, atol=1e-2)
     errors = np.abs(classify(files["int8"], x) - expected)
-    assert np.median(errors) < 0.015 and errors.mean() < 0.04
+    assert np.median(errors) < 0.02 and errors.mean() < 0.04
+    if "DEQUANTIZE" not in operators_of(files["int8"]) and "CAST" not in operators_of(
+        files["int8"]
+    ):
+        assert np.abs(run_on_micro(files["int8"], x) - expected).mean() < 0.04

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from edgefed_common.layout import flatten
 from edgefed_common.litert import LiteRtEngine, tensor_ranges
@@ -105,8 +106,7 @@ def operators_of(content):
 
 def run_on_micro(int8, x):
     """Probabilities from TensorFlow Lite Micro, the interpreter that microcontrollers run."""
-    from tflite_micro.python.tflite_micro import runtime
-
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     micro = runtime.Interpreter.from_bytes(int8, arena_size=2**20)
     grid = micro.get_input_details(0)["quantization_parameters"]
     stored = np.clip(np.rint(x / grid["scales"][0]) + grid["zero_points"][0], -128, 127)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import struct
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,24 +15,31 @@ from edgefed_common.litert.runtime import allocate, open_interpreter
 from edgefed_common.toolchain import Ranges
 
 _MAX_BATCH_ROWS = 64
-_BATCH_VALUES = 1_000_000
+_BATCH_VALUES = 4_000_000
+_MAX_TENSOR_READS = 40_000
+"""An unrolled recurrent layer has thousands of tensors, so its ranges come from fewer rows."""
+
+_MODEL_SUBGRAPHS_FIELD = _SUBGRAPH_OUTPUTS_FIELD = 2
 
 
 class _Model:
     def __init__(self, content: bytes, inspect: bool) -> None:
         self.lock = threading.Lock()
-        self.interpreter = interpreter = open_interpreter(content, inspect=inspect)
-        (self.input,) = interpreter.get_input_details()
-        (self.output,) = interpreter.get_output_details()
-        # Listed now, because allocation adds the kernels' own scratch tensors.
+        interpreter = open_interpreter(content, inspect=inspect)
         tensors = interpreter.get_tensor_details()
         self.floats = [entry["index"] for entry in tensors if entry["dtype"] == np.float32]
+        (self.input,) = interpreter.get_input_details()
+        (self.output,) = interpreter.get_output_details()
+        if inspect:
+            interpreter = open_interpreter(_with_outputs(content, self.floats), inspect=True)
         self.shape = self.input["shape"].tolist()
         if self.input["shape_signature"][0] == -1:
-            per_row = sum(math.prod(t["shape"].tolist()) for t in tensors if t["shape"][:1] == 1)
+            shapes = (entry["shape"].tolist() for entry in tensors)
+            per_row = sum(math.prod(shape) for shape in shapes if shape[:1] == [1])
             self.shape[0] = min(max(_BATCH_VALUES // per_row, 1), _MAX_BATCH_ROWS)
             interpreter.resize_tensor_input(self.input["index"], self.shape)
         allocate(interpreter, inspect=inspect)
+        self.interpreter = interpreter
 
     def invocations(self, x: Any) -> Iterator[int]:
         """Run each batch, and yield how many of its rows are x's."""
@@ -41,6 +49,29 @@ class _Model:
             self.interpreter.set_tensor(self.input["index"], np.resize(part, self.shape))
             self.interpreter.invoke()
             yield len(part)
+
+
+def _with_outputs(content: bytes, tensors: list[int]) -> bytes:
+    """The file with these tensors as its outputs, listed at its end.
+
+    `tflite-runtime` 2.14 lets an operator overwrite any input that is not an output, even when
+    told to preserve all tensors. It comes without a flatbuffer library.
+    """
+
+    def number(code: str, at: int) -> int:
+        return int(struct.unpack_from(code, content, at)[0])
+
+    def follow(at: int) -> int:
+        return at + number("<I", at)
+
+    def field(table: int, index: int) -> int:
+        return table + number("<H", table - number("<i", table) + 4 + 2 * index)
+
+    first_subgraph = follow(follow(field(follow(0), _MODEL_SUBGRAPHS_FIELD)) + 4)
+    pointer = field(first_subgraph, _SUBGRAPH_OUTPUTS_FIELD)
+    changed = bytearray(content + bytes(-len(content) % 4))
+    struct.pack_into("<I", changed, pointer, len(changed) - pointer)
+    return bytes(changed + struct.pack(f"<I{len(tensors)}i", len(tensors), *tensors))
 
 
 @functools.lru_cache(maxsize=2)
@@ -70,17 +101,19 @@ def classify(tflite: bytes, x: Floats) -> Floats:
     with model.lock:
         for count in model.invocations(rows):
             parts.append(model.interpreter.get_tensor(model.output["index"])[:count])
-    scores = np.concatenate(parts, dtype=np.float32)
+    scores: Floats = np.concatenate(parts, dtype=np.float32)
     scale, zero = model.output["quantization"]
-    return (scores - zero) * np.float32(scale) if scale else scores
+    return (scores - np.float32(zero)) * np.float32(scale) if scale else scores
 
 
 def tensor_ranges(float32: bytes, x: Floats) -> Ranges:
     """The least and greatest value of each float tensor on these scaled rows, by its index."""
     model = _opened(float32, True)
+    most_rows = max(_MAX_TENSOR_READS // len(model.floats), 1) * model.shape[0]
+    rows = _checked(model, x)[:: len(x) // most_rows + 1]
     ranges: Ranges = {}
     with model.lock:
-        for _ in model.invocations(_checked(model, x)):
+        for _ in model.invocations(rows):
             for index in model.floats:
                 values = model.interpreter.get_tensor(index)
                 low, high = ranges.get(str(index), (math.inf, -math.inf))

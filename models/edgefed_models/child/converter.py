@@ -25,8 +25,9 @@ def evaluation_graph(model: Any, layout: Layout, unknown: Sequence[str]) -> byte
             id(variable): tf.cast(tf.reshape(weights[span], spec.shape), variable.dtype)
             for variable, (spec, span) in zip(model.weights, layout.spans(), strict=True)
         }
+        # A variable that is no weight holds random state, which evaluation does not use.
         values = (
-            [given.get(id(variable), variable.numpy()) for variable in variables]
+            [given.get(id(v), tf.zeros(v.shape, v.dtype)) for v in variables]
             for variables in (model.trainable_variables, model.non_trainable_variables)
         )
         y, _ = model.stateless_call(*values, x, training=False)

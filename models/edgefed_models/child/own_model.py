@@ -1,5 +1,6 @@
 """Loading a user's model, and fitting it to the data."""
 
+import json
 import math
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 
 from edgefed_common.errors import InputError
+from edgefed_models import keras_file
 from edgefed_models.architecture import Architecture, Node
 from edgefed_models.child.describe import trace
 from edgefed_models.jobs import Describe
@@ -22,11 +24,31 @@ def load(content: bytes) -> Any:
         path = Path(folder) / "model.keras"
         path.write_bytes(content)
         try:
+            check_size(_outline(content))
             return keras.saving.load_model(path, compile=False, safe_mode=True)
+        except InputError:
+            raise
         # Keras lets through whatever a layer, h5py or TensorFlow raises.
         except Exception as error:
             cause = str(error).strip().partition("\n")[0][:300]
             raise InputError(f"Keras cannot load it in safe mode: {cause}") from None
+
+
+def _outline(content: bytes) -> Any:
+    """The model with no memory for its weights: a small file can describe a huge one."""
+    config = json.loads(keras_file.unpack(content)[keras_file.CONFIG])
+    config.pop("compile_config", None)
+    with keras.StatelessScope(initialize_variables=False):
+        model = keras.saving.deserialize_keras_object(config, safe_mode=True)
+    # Keras would otherwise allocate them at its next chance.
+    keras.utils.clear_session(free_memory=False)
+    return model
+
+
+def check_size(model: Any) -> None:
+    count = sum(math.prod(weight.shape) for weight in model.weights)
+    if count > keras_file.MAX_WEIGHTS:
+        raise InputError(f"it has {count:,} weights, and the limit is {keras_file.MAX_WEIGHTS:,}")
 
 
 def fitted(model: Any, job: Describe) -> Any:
@@ -54,7 +76,8 @@ def fitted(model: Any, job: Describe) -> Any:
     if ending == "softmax":
         return model
     return keras.Model(
-        model.inputs[0], keras.layers.Softmax(name="edgefed_softmax")(model.outputs[0])
+        model.inputs[0],
+        keras.layers.Softmax(name=f"softmax_after_{len(model.layers)}")(model.outputs[0]),
     )
 
 
@@ -78,7 +101,9 @@ def _taking(model: Any, shape: tuple[int, ...]) -> Any:
             f"it takes rows of shape {tuple(given.shape[1:])} and the data's have shape {shape};"
             f" begin it with keras.Input({shape}), or leave columns out with --drop"
         )
-    rows = x if own == shape else keras.layers.Reshape(own, name="edgefed_reshape")(x)
+    rows = (
+        x if own == shape else keras.layers.Reshape(own, name=f"reshape_for_{len(model.layers)}")(x)
+    )
     # Calling the layers afresh frees them from the first input's batch size and type.
     if isinstance(model, keras.Sequential):
         for layer in model.layers:

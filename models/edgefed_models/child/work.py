@@ -3,9 +3,8 @@
 import keras
 import msgspec
 
-from edgefed_common.errors import InputError
 from edgefed_common.layout import flatten
-from edgefed_models import keras_file, layers
+from edgefed_models import layers
 from edgefed_models.architecture import Blueprint
 from edgefed_models.child import built_in, converter, own_model
 from edgefed_models.child.describe import describe
@@ -26,10 +25,7 @@ def do(job: Job) -> bytes:
 
 def _blueprint(job: Describe) -> Blueprint:
     model = own_model.fitted(own_model.load(job.file), job) if job.file else built_in.build(job)
-    if model.count_params() > keras_file.MAX_WEIGHTS:
-        raise InputError(
-            f"it has {model.count_params():,} weights, and the limit is {keras_file.MAX_WEIGHTS:,}"
-        )
+    own_model.check_size(model)
     architecture, content = describe(model, random_start=not job.file)
     own_model.check_tokens(architecture, job)
     converted = b""

@@ -12,6 +12,9 @@ Shape = tuple[int, ...]
 
 _serial = itertools.count()
 
+_MAX_JOINED = 10
+"""The most that TensorFlow Lite Micro concatenates at once."""
+
 _FOLDS: dict[str, Callable[..., Any]] = {
     "ADD": np.add,
     "SUB": np.subtract,
@@ -32,6 +35,7 @@ class Tensor:
         self.shape = shape
         self.options = options
         self.serial = next(_serial)
+        self.layer = ""
         self.derived: dict[tuple[Any, ...], Tensor] = {}
 
     @property
@@ -155,6 +159,9 @@ def is_positive(x: Tensor) -> Tensor:
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) == 1:
         return parts[0]
+    if len(parts) > _MAX_JOINED:
+        starts = range(0, len(parts), _MAX_JOINED)
+        return concatenate([concatenate(parts[i : i + _MAX_JOINED], axis) for i in starts], axis)
     axis %= len(parts[0].shape)
     shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     return apply("CONCATENATION", parts, shape, axis=axis)

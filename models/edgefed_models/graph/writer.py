@@ -1,6 +1,6 @@
 """Turning a computation into a .tflite file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from edgefed_models.graph.tensor import Tensor, ancestors, resized
 _ARITHMETIC = {"ADD": "Add", "SUB": "Sub", "MUL": "Mul", "DIV": "Div"}
 
 
-def write(outputs: Mapping[str, Tensor], *, open_batch: bool = False) -> bytes:
-    """Inputs and outputs carry their names, and no other tensor has one.
+def write(
+    outputs: Mapping[str, Tensor], *, open_batch: bool = False, named: Iterable[Tensor] = ()
+) -> bytes:
+    """Inputs and outputs carry their names, `named` tensors their layer's, and the rest none.
 
     With `open_batch`, an interpreter may resize the input's first axis to take many rows at once.
     """
@@ -36,7 +38,7 @@ def write(outputs: Mapping[str, Tensor], *, open_batch: bool = False) -> bytes:
             inputs.append(file.add_constant(np.array(argument, np.int32)))
         file.add_operator(tensor.op, inputs, index[tensor], _options(tensor))
     file.graph.outputs = [index[tensor] for tensor in outputs.values()]
-    for name, tensor in outputs.items():
+    for name, tensor in [*((tensor.layer, tensor) for tensor in named), *outputs.items()]:
         file.graph.tensors[index[tensor]].name = name
     return file.to_bytes()
 

@@ -26,7 +26,17 @@ def logits(
     for node in architecture.nodes:
         inputs = [values[index] for index in node.inputs]
         values.append(_lower(node, inputs, [weights[index] for index in node.weights], training))
+        _attribute(values[-1], node.name)
     return values[-1].inputs[0]
+
+
+def _attribute(output: Tensor, layer: str) -> None:
+    pending = [output]
+    while pending:
+        tensor = pending.pop()
+        if not tensor.layer:
+            tensor.layer = layer
+            pending += tensor.inputs
 
 
 def unsupported(architecture: Architecture, *, training: bool) -> tuple[str, ...]:

@@ -8,6 +8,8 @@ from edgefed_models.layers.activations import activate
 from edgefed_models.layers.basic import affine, bias_of
 from edgefed_models.layers.call import Call, UnsupportedError
 
+_MAX_STEPS = 1000
+
 
 def _projected_steps(call: Call, bias: Tensor | None) -> list[Tensor]:
     """Each step's input times the kernel, all from one product."""
@@ -15,6 +17,8 @@ def _projected_steps(call: Call, bias: Tensor | None) -> list[Tensor]:
     if call.training:
         call.require(dropout=0, recurrent_dropout=0)
     rows, steps, _ = call.x.shape
+    if steps > _MAX_STEPS:
+        raise UnsupportedError(f"more than {_MAX_STEPS:,} steps")
     projected = affine(call.x, call.weights[0], bias).reshape(rows, -1).split(1, steps)
     return projected[::-1] if call.config["go_backwards"] else projected
 

@@ -12,6 +12,8 @@ from edgefed_models.layers.call import Call
 from edgefed_models.layers.window import Window
 
 _BELOW_ALL = -1e30
+_FEW_FILTERS = 12
+_GROUP_FILTERS = 48
 
 
 def _window(call: Call) -> Window:
@@ -26,9 +28,38 @@ def _convolve(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) ->
         filters = kernel.shape[-1]
         kernel = kernel.reshape(-1, *kernel.shape[-3:]).transpose(3, 0, 1, 2)
         return window.native("CONV_2D", x, [kernel, bias or constant(np.zeros(filters))], filters)
+    channels, filters = kernel.shape[-2:]
+    if len(window.size) == 1 and window.strides == (1,) and 2 * filters <= channels:
+        return _convolve_then_shift(x, window, kernel, bias)
+    places = window.places(x.shape[-2], len(window.size))
+    groups = [n for n in range(2, _GROUP_FILTERS // filters + 1) if places % n == 0]
+    if groups and filters <= _FEW_FILTERS and window.dilation[-1] == 1:
+        return _convolve_in_groups(x, window, kernel, bias, groups[-1])
+    return affine(window.patches(x), kernel, bias)
+
+
+def _convolve_then_shift(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """With fewer filters than channels, the products take less copying than the patches would."""
+    products = affine(x, kernel.transpose(1, 0, 2), None).split(1, window.size[0])
+    by_offset = (product.reshape(*x.shape[:-1], -1) for product in products)
+    y = total(window.taps(product, 1)[offset] for offset, product in enumerate(by_offset))
+    return y + bias if bias else y
+
+
+def _convolve_in_groups(
+    x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None, group: int
+) -> Tensor:
+    """Compute neighbouring places at once, with shifted copies of the kernel as further filters.
+
+    A few filters cannot fill a vector register. This does more arithmetic, in less time.
+    """
     for axis in window.axes:
-        x = concatenate(window.taps(x, axis), -1)
-    return affine(x, kernel, bias)
+        x = x.pad(axis, *window.margins(x.shape[axis], axis))
+    stride, axis = window.strides[-1], len(window.size) - 1
+    shifted = [kernel.pad(axis, at * stride, (group - 1 - at) * stride) for at in range(group)]
+    size, strides = shifted[0].shape[:-2], (*window.strides[:-1], group * stride)
+    patches = Window(size, strides, window.dilation, "valid").patches(x)
+    return affine(patches, concatenate(shifted, -1), bias and concatenate([bias] * group, 0))
 
 
 def _convolve_channels(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) -> Tensor:

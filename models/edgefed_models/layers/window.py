@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgefed_models.graph.tensor import Tensor, apply, constant, resized
+from edgefed_models.graph.tensor import Tensor, apply, concatenate, constant, resized
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,47 @@ class Window:
 
     def taps(self, x: Tensor, axis: int, fill: float = 0.0) -> list[Tensor]:
         """For each offset within the window, the elements of x there at each of its places."""
-        length, stride = x.shape[axis], self.strides[axis - 1]
-        places, margins = self.places(length, axis), self.margins(length, axis)
-        shape = resized(x.shape, axis, places)
-        inner = math.prod(x.shape[axis + 1 :])
-        x = x.reshape(-1, length, inner).pad(1, *margins)
-        if fill and any(margins):
-            x += constant(np.pad(np.zeros(length), margins, constant_values=fill)[:, None])
         offsets = range(0, self._extent(axis), self.dilation[axis - 1])
-        # XNNPACK has no strided slice, so the axis is folded into one phase for each stride.
-        needed = (places + offsets[-1] // stride) * stride
+        return self._runs(x, axis, [(offset, 1) for offset in offsets], fill)
+
+    def patches(self, x: Tensor) -> Tensor:
+        """At each place, all that the window covers, along the last axis."""
+        last, *others = self.axes
+        size, stride = self.size[-1], self.strides[-1]
+        if self.dilation[-1] == 1:
+            # Neighbouring taps lie side by side in memory, and copy much faster as one run.
+            spans = [(start, min(stride, size - start)) for start in range(0, size, stride)]
+            x = concatenate(self._runs(x, last, spans, 0.0), -1)
+        else:
+            others.insert(0, last)
+        for axis in others:
+            x = concatenate(self.taps(x, axis), -1)
+        return x
+
+    def _runs(
+        self, x: Tensor, axis: int, spans: list[tuple[int, int]], fill: float
+    ) -> list[Tensor]:
+        """Each span is an offset within the window and a length, and stays within one stride."""
+        length, stride = x.shape[axis], self.strides[axis - 1]
+        places, (before, after) = self.places(length, axis), self.margins(length, axis)
+        shape = resized(x.shape, axis, places)[:-1]
+        inner = math.prod(x.shape[axis + 1 :])
+        # XNNPACK pads and slices a matrix far faster than the same memory under more axes.
+        x = x.reshape(-1, length * inner).pad(1, before * inner, after * inner)
+        if fill and before + after:
+            margins = np.pad(np.zeros(length), (before, after), constant_values=fill)
+            x += constant(np.repeat(margins, inner))
+        # It has no strided slice either, so the axis is folded at each stride.
+        rows, needed = x.shape[0], (places + spans[-1][0] // stride) * stride * inner
         x = x.slice(1, 0, min(needed, x.shape[1])).pad(1, 0, max(needed - x.shape[1], 0))
-        phases = x.reshape(x.shape[0], -1, stride * inner).split(2, stride)
-        starts = (divmod(offset, stride) for offset in offsets)
-        return [phases[phase].slice(1, at, at + places).reshape(*shape) for at, phase in starts]
+        folded = x.reshape(-1, stride * inner)
+        runs = []
+        for offset, count in spans:
+            at, phase = divmod(offset, stride)
+            width = count * inner
+            run = folded.slice(1, phase * inner, phase * inner + width).reshape(rows, -1)
+            runs.append(run.slice(1, at * width, (at + places) * width).reshape(*shape, -1))
+        return runs
 
     def counts(self, length: int, axis: int) -> list[int]:
         """How many elements, padding aside, the window covers at each place."""

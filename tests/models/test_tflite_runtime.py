@@ -1,0 +1,106 @@
+"""Plans and exported files under `tflite-runtime` 2.14 and NumPy 1.26, which a 32-bit Pi has."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgefed_common.engine import Instructions
+from edgefed_common.litert import classify, tensor_ranges
+from tests.conftest import ROOT, skip_unless_ci
+from tests.models.layer_cases import CASES, IMAGE, TOKENS, VOCABULARY, model_of
+from tests.models.workbench import Built, random_rows
+
+pytestmark = pytest.mark.xdist_group("tensorflow")
+
+PACKAGES = ("tflite-runtime==2.14.0", "numpy==1.26.4", "msgspec")
+
+ON_THE_DEVICE = """
+import sys
+import numpy as np
+from edgefed_common.engine import Instructions
+from edgefed_common.litert import LiteRtEngine, classify, tensor_ranges
+from edgefed_common.plan import Plan
+
+assert "tflite_runtime" in sys.modules and np.__version__.startswith("1.26")
+given = dict(np.load(sys.argv[1]))
+x = given["x"]
+
+class Rows:
+    def __len__(self): return len(x)
+    def take(self, positions): return x[positions], given["y"][positions]
+
+engine = LiteRtEngine(Plan.from_bytes(given["plan"].tobytes()))
+weights, _ = engine.train(given["weights"], Rows(), Instructions(1, 0.001, 3, 0.01, 0.1))
+np.savez(
+    sys.argv[2],
+    weights=weights,
+    log_probabilities=engine.log_probabilities(weights, x),
+    ranges=list(tensor_ranges(given["float32"].tobytes(), x).values()),
+    **{name: classify(given[name].tobytes(), x) for name in ("float32", "float16", "int8")},
+)
+"""
+
+
+@pytest.fixture(scope="module")
+def old_python():
+    folder = ROOT / "build" / "tflite-runtime"
+    python, uv = folder / "bin" / "python", Path(sys.executable).with_name("uv")
+    if not (folder / "complete").exists():
+        commands = [
+            [uv, "venv", "--clear", "--python", sys.executable, folder],
+            [uv, "pip", "install", "--python", python, *PACKAGES],
+        ]
+        for command in commands:
+            if not uv.exists() or subprocess.run(command, capture_output=True).returncode:
+                skip_unless_ci("needs uv, Python 3.11 and a package index to get tflite-runtime")
+        (folder / "complete").touch()
+    return python
+
+
+def steps_of(*names):
+    return [step for name in names for step in CASES[name][1:]]
+
+
+def sequence_layers():
+    names = ("conv1d narrowing", "layer norm", "dropout", "gelu", "selu", "mish", "softsign")
+    steps = steps_of("embedding", *names, "leaky_relu", "bidirectional lstm")
+    return model_of(TOKENS, *steps), TOKENS, VOCABULARY
+
+
+def image_layers():
+    names = ("batch norm on images", "concatenate", "zero padding", "max pooling 2d same")
+    steps = steps_of(*names, "separable2d", "relu6", "average pooling 2d same", "global max 2d")
+    return model_of(IMAGE, *steps), IMAGE, 0
+
+
+@pytest.mark.parametrize("make", [lambda: ("bean-cnn", (16,), 0), sequence_layers, image_layers])
+def test_the_old_runtime_trains_and_predicts_as_litert_does(old_python, make, tmp_path):
+    model, shape, vocabulary = make()
+    built = Built(model, shape, vocabulary=vocabulary, optimizer="momentum")
+    rows = random_rows(9 * 32 + 5, shape, vocabulary=vocabulary)
+    files = built.files(rows.x)
+    blobs = {
+        k: np.frombuffer(v, np.uint8) for k, v in (files | {"plan": built.compiled.plan}).items()
+    }
+    np.savez(tmp_path / "given.npz", x=rows.x, y=rows.y, weights=built.weights, **blobs)
+    finished = subprocess.run(
+        [old_python, "-c", ON_THE_DEVICE, tmp_path / "given.npz", tmp_path / "found.npz"],
+        env=os.environ | {"PYTHONPATH": str(ROOT / "common")},
+        capture_output=True,
+        text=True,
+    )
+    assert (finished.returncode, finished.stderr) == (0, "")
+
+    weights, _ = built.engine.train(built.weights, rows, Instructions(1, 0.001, 3, 0.01, 0.1))
+    with np.load(tmp_path / "found.npz") as found:
+        np.testing.assert_allclose(found["weights"], weights, atol=1e-4)
+        expected = built.engine.log_probabilities(weights, rows.x)
+        np.testing.assert_allclose(found["log_probabilities"], expected, atol=1e-3)
+        ranges = list(tensor_ranges(files["float32"], rows.x).values())
+        np.testing.assert_allclose(found["ranges"], ranges, atol=1e-3)
+        for name, content in files.items():
+            assert np.abs(found[name] - classify(content, rows.x)).mean() < 0.01
