@@ -33,11 +33,14 @@ _PENDING = names.PENDING_RESTORE
 _SIGNING = (names.SIGNING_KEY, names.SPARE_KEY, names.SPARE_PUBLIC_KEY)
 _DATABASES = (names.STORE, names.LEDGER)
 _PLAIN = (*_SIGNING, names.TLS, names.ADMIN_SECRET, names.CONFIG)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError)
 
 
 class Manifest(msgspec.Struct, frozen=True):
     format: int
     made: datetime | None = None
+    files: tuple[str, ...] = ()
+    """ZIP checks each member's content, but would not notice that one is missing."""
 
 
 def write_backup(state: ServerState, path: Path) -> None:
@@ -48,7 +51,6 @@ def write_backup(state: ServerState, path: Path) -> None:
     _check_whole(state)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        archive.writestr(_MANIFEST, msgspec.json.encode(Manifest(FORMAT, datetime.now(UTC))))
         for name in _PLAIN:
             with suppress(FileNotFoundError):  # The spare key may be kept elsewhere.
                 archive.write(state.path / name, name)
@@ -59,6 +61,8 @@ def write_backup(state: ServerState, path: Path) -> None:
         for name in _DATABASES:
             if (state.path / name).exists():
                 archive.writestr(name, _copy_database(state.path / name))
+        manifest = Manifest(FORMAT, datetime.now(UTC), tuple(archive.namelist()))
+        archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
     write_atomically(path, content.getvalue(), private=True)
 
 
@@ -76,7 +80,7 @@ def unpack(path: Path, folder: Path) -> Manifest:
             manifest = _extract(path, unpacked)
             state = ServerState.open(unpacked)
             _check_whole(state)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        except _ZIP_ERRORS as error:
             raise InputError(f"{path} is damaged ({error}); use another backup") from None
         except EdgefedError as error:
             cause = str(error).replace(f"{unpacked}/", "").removesuffix("; restore a backup")
@@ -143,12 +147,12 @@ def _is_backup(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return _MANIFEST in archive.namelist()
-    except (zipfile.BadZipFile, IsADirectoryError, ValueError, NotImplementedError):
+    except (*_ZIP_ERRORS, IsADirectoryError):
         return False
 
 
 def _extract(path: Path, target: Path) -> Manifest:
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
         if (
             sum(member.file_size for member in archive.infolist())
             > shutil.disk_usage(target.parent).free
@@ -157,7 +161,7 @@ def _extract(path: Path, target: Path) -> Manifest:
         manifest = msgspec.json.decode(archive.read(_MANIFEST), type=Manifest)
         if manifest.format > FORMAT:
             raise InputError("it was made by a newer edgefed; upgrade to restore it")
-        for name in archive.namelist():
+        for name in manifest.files:
             parts = Path(name).parts
             in_models = parts[:1] == (names.MODELS,) and ".." not in parts and name[-1] != "/"
             if in_models or name in (*_PLAIN, *_DATABASES):

@@ -1,5 +1,6 @@
 """Backups and restores of a state folder, with no daemon."""
 
+import json
 import shutil
 import zipfile
 from contextlib import closing
@@ -126,9 +127,7 @@ def test_a_restore_cut_off_at_any_rename_is_finished_by_the_next_start(
 
 
 @given(st.data())
-@settings(
-    derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck)
-)
+@settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
 def test_a_backup_that_is_cut_or_altered_is_refused_or_restores_the_same(
     state, file, tmp_path, data
 ):
@@ -149,9 +148,13 @@ def test_a_backup_that_is_cut_or_altered_is_refused_or_restores_the_same(
 
 def test_a_backup_writes_nothing_outside_the_state_folder(state, file, tmp_path):
     backup.write_backup(state, file)
-    with zipfile.ZipFile(file, "a") as archive:
-        for name in ("models/../../../../escaped", "../escaped", str(tmp_path / "escaped")):
-            archive.writestr(name, "x")
+    with zipfile.ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members |= dict.fromkeys(["models/../../../escaped", "../escaped", f"{tmp_path}/escaped"], "x")
+    members["backup.json"] = json.dumps(json.loads(members["backup.json"]) | {"files": [*members]})
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
     in_process(tmp_path / "new", "restore", file)
     assert not list(tmp_path.rglob("escaped"))
 

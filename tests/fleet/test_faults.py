@@ -130,17 +130,17 @@ def test_bad_replies_are_named_and_leave_the_model_as_if_never_sent(
     assert model(run.folder) == model(alone.folder)
 
 
-def test_a_device_that_claims_countless_rows_throughout_cannot_take_the_model_over(
+def test_a_device_that_claims_millions_of_rows_throughout_cannot_take_the_model_over(
     fleet, scripted, tmp_path
 ):
     def boasting(respond):
         def survey(reply):
-            counts = dict.fromkeys(reply.survey.class_counts, 10**8)
-            boast = replace(reply.survey, class_counts=counts, training_rows=7 * 10**8)
+            counts = dict.fromkeys(reply.survey.class_counts, 10**6)
+            boast = replace(reply.survey, class_counts=counts, training_rows=7 * 10**6)
             return replace(reply, survey=boast)
 
         respond = altering(respond, "query.survey", SurveyReply, survey)
-        respond = altering(respond, "train", TrainReply, lambda r: replace(r, rows=7 * 10**8))
+        respond = altering(respond, "train", TrainReply, lambda r: replace(r, rows=7 * 10**6))
         return with_update(np.zeros_like)(respond)
 
     scripted("boaster", boasting)

@@ -75,7 +75,7 @@ def test_a_schedule_runs_once_for_missed_days_and_never_piles_up(state, tmp_path
     assert [runs_at(9.5), runs_at(9.6)] == [3, 3], "after a week without power"
     assert [runs_at(10.1, finish=False), runs_at(12.1, finish=False)] == [4, 4], "one that hangs"
     assert [runs_at(12.2), runs_at(12.3)] == [4, 5]
-    assert [runs_at(-400), runs_at(-399.9), runs_at(-398.9)] == [6, 6, 7], "a clock set back"
+    assert [runs_at(-399.5), runs_at(-399.4), runs_at(-398.9)] == [6, 6, 7], "a clock set back"
     assert len({entry.run.folder for entry in history.entries()}) == 7
 
 

@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 
 Outcome = frames.Answer | frames.Failure
 
+LINK_LOST = "its link was lost"
+OFFLINE = "it is offline"
+
 _DISMISSAL_GRACE_S = 2.0
 _DUPLICATE = (
     "another agent has connected with the same credential. If this device's card was copied, "
@@ -82,7 +85,7 @@ class Link:
         self.closed = cause
         for ask_id, future in self._waiting.items():
             if not future.done():
-                future.set_result(frames.Failure(ask_id, DECLINED, f"its link was lost: {cause}"))
+                future.set_result(frames.Failure(ask_id, DECLINED, f"{LINK_LOST}: {cause}"))
         if dismissal:
             self._send(frames.Dismiss(dismissal))
         asyncio.get_running_loop().call_later(
