@@ -8,12 +8,13 @@ import math
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike
 
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats
 from edgefed_common.toolchain import Ranges
-from edgefed_models.graph.flatbuffer import File, schema
+from edgefed_models.graph.flatbuffer import File
 
 _Grid = tuple[float, int]
 """A scale and a zero point."""
@@ -34,6 +35,7 @@ _FIXED_GRIDS: dict[str, _Grid] = {
 INT8_OPERATORS = {*_CHANNEL_AXES, *_SAME_GRID, *_OWN_GRID, *_FIXED_GRIDS}
 
 _MAX_CLUSTERS = 255
+_MAX_CHANNEL_SPREAD = 32
 _NARROWEST_RANGE = 1e-3
 """XNNPACK refuses an output far finer than its inputs, as a nearly dead layer's would be."""
 _MAX_BIAS = 2**30
@@ -64,7 +66,9 @@ def _kernel_scales(kernel: Floats, axis: int) -> Floats:
     peaks = np.abs(np.moveaxis(kernel, axis, 0)).reshape(kernel.shape[axis], -1).max(axis=1)
     top = peaks.max() or np.float32(1)
     used = kernel[kernel != 0]
-    if len(np.unique(used)) <= min(_MAX_CLUSTERS, used.size // 2):
+    clustered = len(np.unique(used)) < min(_MAX_CLUSTERS + 1, used.size)
+    # Folding in batch normalisation can leave channels too far apart to share a scale.
+    if clustered and peaks[peaks > 0].min() * _MAX_CHANNEL_SPREAD >= top:
         return np.array([top / 127], np.float32)
     # A channel that is all zero still has a bias, which needs a scale that it can be stored in.
     return (np.where(peaks > 0, np.maximum(peaks, top / 1024), top) / 127).astype(np.float32)
@@ -131,9 +135,9 @@ class _Quantizer:
             if index not in self.grids:
                 lows, highs = zip(*map(self._range, group), strict=True)
                 grid = _grid(min(lows), max(highs))
-                given = {fixed[member] for member in group if member in fixed}
-                if len(given) == 1 and _covers(*given, min(lows), max(highs)):
-                    (grid,) = given
+                given = list({fixed[member] for member in group if member in fixed})
+                if len(given) == 1 and _covers(given[0], min(lows), max(highs)):
+                    grid = given[0]
                 self.grids.update(dict.fromkeys(group, grid))
 
     def _rewrite(self, operator: Any) -> None:

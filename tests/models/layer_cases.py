@@ -11,8 +11,10 @@ TABLE, SEQUENCE, IMAGE, TOKENS = (5,), (9, 3), (7, 6, 2), (6,)
 VOCABULARY = 11
 
 ACTIVATIONS = (
-    *("relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "swish", "mish", "sigmoid", "tanh"),
-    *("hard_sigmoid", "hard_swish", "softplus", "softsign", "exponential", "softmax"),
+    "relu relu6 leaky_relu hard_swish swish",
+    "sigmoid hard_sigmoid tanh softmax",
+    "elu selu gelu mish softplus softsign",
+    "exponential",
     "log_softmax",
 )
 
@@ -28,6 +30,11 @@ def layer(kind, *args, **options):
 
 def merge(kind, **options):
     return lambda x: layer(kind, **options)([x, layer("Dense", x.shape[-1], "tanh")(x)])
+
+
+def side_by_side(activations, x):
+    outputs = [layer("Activation", name)(x) for name in activations]
+    return layer("Concatenate")(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def bidirectional(kind, sequences, x):
@@ -123,7 +130,7 @@ CASES = {
     "softmax layer": (SEQUENCE, layer("Softmax")),
     "shared layers": (TABLE, shared),
     "nested model": (SEQUENCE, nested),
-    **{name: (TABLE, layer("Activation", name)) for name in ACTIVATIONS},
+    **{names: (TABLE, partial(side_by_side, names.split())) for names in ACTIVATIONS},
 }
 
 

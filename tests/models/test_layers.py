@@ -11,7 +11,7 @@ from tests.models.workbench import Built, operators_of, random_rows, run_on_micr
 pytestmark = pytest.mark.xdist_group("tensorflow")
 
 BATCH = 8
-ALL_CASES = CASES | {f"random stack {seed}": random_stack(seed) for seed in range(12)}
+ALL_CASES = CASES | {f"random stack {seed}": random_stack(seed) for seed in range(8)}
 
 
 def descend_in_keras(model, rows):

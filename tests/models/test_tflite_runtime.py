@@ -11,7 +11,7 @@ import pytest
 from edgefed_common.engine import Instructions
 from edgefed_common.litert import classify, tensor_ranges
 from tests.conftest import ROOT, skip_unless_ci
-from tests.models.layer_cases import CASES, IMAGE, TOKENS, VOCABULARY, model_of
+from tests.models.layer_cases import ACTIVATIONS, CASES, IMAGE, TOKENS, VOCABULARY, model_of
 from tests.models.workbench import Built, random_rows
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
@@ -66,8 +66,8 @@ def steps_of(*names):
 
 
 def sequence_layers():
-    names = ("conv1d narrowing", "layer norm", "dropout", "gelu", "selu", "mish", "softsign")
-    steps = steps_of("embedding", *names, "leaky_relu", "bidirectional lstm")
+    names = ("conv1d narrowing", "layer norm", "dropout", *ACTIVATIONS[:3])
+    steps = steps_of("embedding", *names, "bidirectional lstm")
     return model_of(TOKENS, *steps), TOKENS, VOCABULARY
 
 

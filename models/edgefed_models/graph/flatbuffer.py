@@ -69,7 +69,7 @@ class File:
         self.graph.operators.append(operator)
 
     def name_of(self, operator: Any) -> str:
-        return _OPERATOR_NAMES[self._code(self._model.operatorCodes[operator.opcodeIndex])]
+        return str(_OPERATOR_NAMES[self._code(self._model.operatorCodes[operator.opcodeIndex])])
 
     def is_float(self, index: int) -> bool:
         return index >= 0 and bool(self.graph.tensors[index].type == schema.TensorType.FLOAT32)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
-from edgefed_models.graph.flatbuffer import File, options, schema
+from edgefed_models.graph.flatbuffer import File, options
 from edgefed_models.graph.tensor import Tensor, ancestors, resized
 
 _ARITHMETIC = {"ADD": "Add", "SUB": "Sub", "MUL": "Mul", "DIV": "Div"}

@@ -61,7 +61,7 @@ def _relu(call: Call) -> Tensor:
         return call.x.map("RELU")
     if limit == 6:
         return call.x.map("RELU6")
-    return call.x.map("RELU") - (call.x - limit).map("RELU")
+    return call.x.map("RELU") - (call.x - float(limit)).map("RELU")
 
 
 def _leaky_relu(call: Call) -> Tensor:

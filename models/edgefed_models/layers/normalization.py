@@ -17,7 +17,7 @@ def _batch_normalization(call: Call) -> Tensor:
     call.require(renorm=False)
     gamma, beta = _scale_and_shift(call)
     moving_mean, moving_variance = call.weights[-2:]
-    epsilon, training = call.config["epsilon"], call.training
+    epsilon, training = float(call.config["epsilon"]), call.training
     if not training or not call.config["trainable"]:
         factor = gamma * (moving_variance + epsilon).map("RSQRT")
         return call.x * factor + (beta - moving_mean * factor)
@@ -55,7 +55,7 @@ def _layer_normalization(call: Call) -> Tensor:
     gamma, beta = _scale_and_shift(call)
     centred = call.x - call.x.reduce("MEAN", axes)
     variance = (centred * centred).reduce("MEAN", axes)
-    return centred * (variance + call.config["epsilon"]).map("RSQRT") * gamma + beta
+    return centred * (variance + float(call.config["epsilon"])).map("RSQRT") * gamma + beta
 
 
 def _normalization(call: Call) -> Tensor:
