@@ -100,12 +100,13 @@ def _flaws(sweep: Sweep, point: PointResults) -> list[str]:
 def _caveats(sweep: Sweep, results: Sequence[PointResults]) -> list[str]:
     flawed = defaultdict(list)
     fleets = defaultdict(set)
-    notices: Counter[str] = Counter()
+    noticed_by = defaultdict(set)
     for point in results:
         for flaw in _flaws(sweep, point):
             flawed[flaw].append(point.point.name)
         for trial, result in point.runs:
-            notices.update(result.notices)
+            for text in result.notices:
+                noticed_by[text].add(trial.recipe.run)
             if trial.recipe.server:
                 settings = trial.recipe.settings
                 fleets[settings.dataset, settings.devices].add((result.clients, result.rows or 0))
@@ -116,13 +117,13 @@ def _caveats(sweep: Sweep, results: Sequence[PointResults]) -> list[str]:
                 f"{plural(n, 'device')} with {plural(rows, 'row')}" for n, rows in sorted(seen)
             )
             lines.append(f"The runs did not all have the same data: {_some(list(sizes))}.")
-    noticed = notices.most_common(_MOST_NOTICES)
-    return [
-        *lines,
-        "\n".join(
-            f"- In {plural(n, 'row')} of results.csv: {_escaped(text)}" for text, n in noticed
-        ),
+    notices = [
+        f"- In {plural(len(runs), 'run')}: {_escaped(text)}"
+        for text, runs in sorted(noticed_by.items(), key=lambda pair: -len(pair[1]))
     ]
+    if len(notices) > _MOST_NOTICES:
+        notices[_MOST_NOTICES:] = ["- Each run's summary.json has the other notices."]
+    return [*lines, "\n".join(notices)]
 
 
 def _some(names: Sequence[str]) -> str:
