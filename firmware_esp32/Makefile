@@ -1,6 +1,6 @@
 # Builds of the portable core for machines other than an ESP32. PlatformIO builds for the boards.
 
-PYTHON ?= ../.venv/bin/python
+VENV_PYTHON ?= ../.venv/bin/python
 RV32 ?= riscv64-unknown-elf-
 FUZZ_SECONDS ?= 600
 
@@ -30,11 +30,11 @@ objects = $(patsubst %.c,build/$(1)/%.o,$(2))
 all: build/host_device
 
 test:
-	cd .. && $(abspath $(PYTHON)) -m pytest tests/firmware
+	cd .. && $(abspath $(VENV_PYTHON)) -m pytest tests/firmware
 
 # One after the other, starting from random models and their bundles.
 fuzz: build/fuzz_tflite build/fuzz_bundle
-	cd .. && $(abspath $(PYTHON)) -m tests.firmware.fuzz_seeds $(CURDIR)/build/corpus
+	cd .. && $(abspath $(VENV_PYTHON)) -m tests.firmware.fuzz_seeds $(CURDIR)/build/corpus
 	cd build && ./fuzz_tflite -max_total_time=$(FUZZ_SECONDS) -max_len=16384 corpus/tflite
 	cd build && ./fuzz_bundle -max_total_time=$(FUZZ_SECONDS) -max_len=16384 corpus/bundle
 
