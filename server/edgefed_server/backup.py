@@ -11,7 +11,8 @@ import sqlite3
 import tempfile
 import zipfile
 import zlib
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -122,25 +123,35 @@ def finish_restore(folder: Path) -> None:
 
 def _carry_over(folder: Path, pending: Path) -> None:
     """Keep what going back in time must not undo: charges, revocations, a change of key."""
-    with suppress(EdgefedError, sqlite3.Error), closing(Ledger(pending / names.LEDGER)) as ledger:
-        if (folder / names.LEDGER).exists():
-            ledger.absorb(folder / names.LEDGER)
     restored = ServerState.open(pending)
     present = ServerState(folder, restored.config)
-    with suppress(EdgefedError):
-        if present.fingerprint() != restored.fingerprint():
-            return
-        with suppress(EdgefedError):
-            present.public_keys()
-            for name in _SIGNING:
-                (pending / name).unlink(missing_ok=True)
-        with present.store.reading() as database:
-            devices = database.execute("SELECT * FROM devices").fetchall()
-        with restored.store.writing() as database:
+    if present.ledger_path.exists():
+        with _unless_damaged("privacy charges"), closing(Ledger(restored.ledger_path)) as ledger:
+            ledger.absorb(present.ledger_path)
+    if (
+        not present.tls_path.exists()
+        or present.tls_path.read_bytes() != restored.tls_path.read_bytes()
+    ):
+        return
+    with _unless_damaged("signing keys"):
+        present.public_keys()
+        for name in _SIGNING:
+            (pending / name).unlink(missing_ok=True)
+    with _unless_damaged("devices and revocations"), present.store.reading() as database:
+        devices = database.execute("SELECT * FROM devices").fetchall()
+        with restored.store.writing() as merged:
             for device in devices:
-                database.execute(
+                merged.execute(
                     f"REPLACE INTO devices VALUES ({','.join('?' * len(device))})", device
                 )
+
+
+@contextmanager
+def _unless_damaged(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (EdgefedError, sqlite3.Error):
+        log.warning("note: the present %s cannot be carried over, so the backup's are used", what)
 
 
 def _is_backup(path: Path) -> bool:

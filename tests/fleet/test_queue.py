@@ -87,6 +87,7 @@ def test_pruning_keeps_the_newest_the_live_and_all_that_no_schedule_made(state, 
     past(history, runs / "other", name="other")
     for day in range(6):
         past(history, runs / f"day-{day}")
+    past(history, runs / "day-5", made=False)  # Resumed.
     for day in range(6, 9):
         past(history, runs / f"day-{day}", state="failed", made=False)
     past(history, runs / "today", state="running")

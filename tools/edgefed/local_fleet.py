@@ -63,7 +63,8 @@ class LocalFleet:
     def __init__(self, folder: Path, **config: Any) -> None:
         self.folder = folder.absolute()
         ports = dict(zip(("fleet_port", "model_port", "admin_port"), free_ports(3), strict=True))
-        self.state = ServerState.create(self.folder / "server", Config(**ports | config))
+        config = {**ports, **config}
+        self.state = ServerState.create(self.folder / "server", Config(**config))
         self.admin = Admin(self.state)
         self.agents: dict[str, Process] = {}
         self.server: Process

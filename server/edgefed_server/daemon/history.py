@@ -80,6 +80,7 @@ class History:
         for age, entry in enumerate(reversed(self.entries())):
             run = entry.run
             if run.scheduled and run.folder not in taken and Path(run.folder).exists():
+                taken.add(run.folder)  # A run that was resumed has an entry for each time.
                 folders[run.name] += 1
                 if folders[run.name] <= keep_runs or run.folder in live_folders:
                     continue

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Iterable
+from typing import Any
 
 from flwr.app import Error, Message
 
@@ -54,10 +55,10 @@ class FleetGrid(DirectGrid):
         if self.stopped.is_set() and not exporting:
             return [None] * len(requests)
         futures = [self._ask(request) for request in requests]
-        waits = (
+        waits: list[asyncio.Future[Any]] = [
             asyncio.create_task(asyncio.wait(futures)),
             asyncio.create_task(self._after_stop(_EXPORT_GRACE_S if exporting else 0)),
-        )
+        ]
         await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
         outcomes = [future.result() if future.done() else None for future in futures]
         for unfinished in (*waits, *futures):

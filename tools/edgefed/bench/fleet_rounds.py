@@ -1,5 +1,6 @@
 """One long training session on real processes, and the same on the in-process grid."""
 
+import os
 import statistics
 import tempfile
 import time
@@ -62,6 +63,7 @@ def measure() -> dict[str, Any]:
             "round_ms_on_the_link": _round_ms(linked),
             "link_ms_per_agent_per_round": (_round_ms(linked) - _round_ms(alone)) / _AGENTS,
             "link_cpu_ms_per_agent_per_round": 1000 * extra_cpu_s / _AGENTS,
+            "load_average": os.getloadavg()[0],  # Above the cores, only the CPU figure holds.
         }
 
 

@@ -9,7 +9,7 @@ _UNIT = r"d(?:ays?)?|h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
 _PART = rf"([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ?({_UNIT}) ?"
 
 
-class Duration(click.ParamType):
+class Duration(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
     """Seconds, from text such as 24h, 90m or 1d12h."""
 
     name = "duration"
@@ -28,7 +28,8 @@ class Duration(click.ParamType):
 
 def span(seconds: float) -> str:
     """The two largest units: 1d 12h, 5m 3s."""
-    parts, left = [], round(max(seconds, 0))
+    parts: list[str] = []
+    left = round(max(seconds, 0))
     for unit, size in _UNITS_S.items():
         count, left = divmod(left, size)
         if count or parts:
