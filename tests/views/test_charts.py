@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from edgefed_server.records import RoundRecord
 from edgefed_server.report import figures
-from edgefed_server.report.curves import learning_curves
 from edgefed_server.report.charts import Series, lay_out
+from edgefed_server.report.curves import learning_curves
 
 VALUES = st.lists(st.none() | st.floats(min_value=0, width=32) | st.just(float("nan")), max_size=30)
 

@@ -120,6 +120,7 @@ def test_the_exported_round_and_the_window_that_stopped_training_are_marked(page
     [
         ({}, "The test rows took no part"),
         ({"chosen_by": "test data"}, "The test rows also chose"),
+        ({"best_round": 0}, "no round improved on it"),
         ({"test_rows": False}, "held-out rows also chose"),
     ],
 )

@@ -29,7 +29,6 @@ def add_dashboard(
     state: ServerState,
     status: Callable[[], Status],
     registry: Catalog,
-    polls: object = None,
 ) -> None:
     async def admitted(request: web.Request) -> Snapshot:
         check_access(request, state)
