@@ -41,7 +41,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     read_token: str | None = None
     mqtt: str | None = None
     keep_runs: Annotated[int, Meta(ge=1)] = 10
-    quiet_after_s: Annotated[float, Meta(gt=0)] = 3600
+    quiet_after_s: Annotated[float, Meta(gt=0)] = 3600.0
 
     def __post_init__(self) -> None:
         for key in ("host", "advertise", "admin_host"):

@@ -75,6 +75,20 @@ def test_a_device_whose_link_is_cut_loses_that_round_alone(fleet, scripted, back
     assert [rounds[1], rounds[3], rounds[4]] == ["trained"] * 3
 
 
+def test_a_round_that_loses_its_quorum_to_a_cut_is_tried_again_without_a_pause(
+    fleet, scripted, background, tmp_path
+):
+    with closing(Wire(background, fleet.state.config.fleet_port)) as wire:
+        cut = scripted("cut", braking(2), wire.reroute)
+        run = submit(fleet, tmp_path / "run", min_clients=3, quorum=3, round_timeout_s=86400)
+        cut.wait()
+        wire.cut()
+        cut.release()
+        wait_until(lambda: not fleet.admin.status().running, "the run to end")
+    assert fleet.admin.follow(run).state == "completed"
+    assert [row["clients_ok"] for row in table(run.folder, "metrics.csv")] == ["3"] * 5
+
+
 def test_a_late_joiner_trains_from_the_next_round(fleet, scripted, tmp_path):
     brake = scripted("brake", braking(2))
     run = submit(fleet, tmp_path / "run", min_clients=3)

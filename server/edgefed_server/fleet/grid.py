@@ -10,7 +10,7 @@ from flwr.app import Error, Message
 from edgefed_common import messages
 from edgefed_common.flower import DirectGrid, body_of, content_of
 from edgefed_common.link import frames
-from edgefed_server.fleet.links import OFFLINE, Links, Outcome
+from edgefed_server.fleet.links import UNREACHED, Links, Outcome
 
 _EXPORTING = (messages.CalibrateRequest.message_type, messages.ScoreRequest.message_type)
 _EXPORT_GRACE_S = 15.0
@@ -73,9 +73,9 @@ class FleetGrid(DirectGrid):
         link, body = self._links.of(request.metadata.dst_node_id), body_of(request)
         if link and frames.fits(body, frames.LARGEST_REQUEST_BYTES):
             return link.ask(request.metadata.message_type, body)
-        reason = "the request is too large for the link" if link else OFFLINE
+        reason = "the request is too large for the link" if link else "it is offline"
         failed: asyncio.Future[Outcome] = self._loop.create_future()
-        failed.set_result(frames.Failure(0, messages.DECLINED, reason))
+        failed.set_result(frames.Failure(0, UNREACHED, reason))
         return failed
 
 

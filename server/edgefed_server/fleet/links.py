@@ -11,7 +11,6 @@ import msgspec
 
 from edgefed_common.link import frames
 from edgefed_common.link.channel import Channel, LinkLostError
-from edgefed_common.messages import DECLINED
 from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.enrolment import Enrolled
 from edgefed_server.training.asking import printable
@@ -20,8 +19,8 @@ log = logging.getLogger(__name__)
 
 Outcome = frames.Answer | frames.Failure
 
-LINK_LOST = "its link was lost"
-OFFLINE = "it is offline"
+UNREACHED = 102
+"""The code of a failure that is the link's, and not the device's own answer."""
 
 _DISMISSAL_GRACE_S = 2.0
 _DUPLICATE = (
@@ -85,7 +84,7 @@ class Link:
         self.closed = cause
         for ask_id, future in self._waiting.items():
             if not future.done():
-                future.set_result(frames.Failure(ask_id, DECLINED, f"{LINK_LOST}: {cause}"))
+                future.set_result(frames.Failure(ask_id, UNREACHED, f"its link was lost: {cause}"))
         if dismissal:
             self._send(frames.Dismiss(dismissal))
         asyncio.get_running_loop().call_later(
