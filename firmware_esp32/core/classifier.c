@@ -14,7 +14,8 @@ static ef_status run_tests(const ef_classifier *classifier) {
         next += network->input_count;
         EF_TRY(classifier->engine->run(network));
         for (uint32_t i = 0; i < network->output_count; i++) {
-            if ((uint32_t)abs(network->output[i] - *next++) > tolerance) return EF_WRONG_TEST_OUTPUT;
+            if ((uint32_t)abs(network->output[i] - *next++) > tolerance)
+                return EF_WRONG_TEST_OUTPUT;
         }
     }
     return EF_OK;
@@ -23,7 +24,8 @@ static ef_status run_tests(const ef_classifier *classifier) {
 ef_status ef_classifier_load(ef_classifier *classifier, uint8_t *arena, uint32_t arena_bytes) {
     const ef_bundle *bundle = &classifier->bundle;
     ef_network *network = &classifier->network;
-    EF_TRY(classifier->engine->load(network, bundle->model, bundle->model_bytes, arena, arena_bytes));
+    EF_TRY(
+        classifier->engine->load(network, bundle->model, bundle->model_bytes, arena, arena_bytes));
     if (network->input_count != bundle->feature_count * bundle->steps ||
         network->output_count != bundle->label_count) {
         return EF_DAMAGED_BUNDLE;
@@ -31,7 +33,8 @@ ef_status ef_classifier_load(ef_classifier *classifier, uint8_t *arena, uint32_t
     return run_tests(classifier);
 }
 
-void ef_classifier_set(const ef_classifier *classifier, uint32_t step, uint32_t feature, float raw) {
+void ef_classifier_set(const ef_classifier *classifier, uint32_t step, uint32_t feature,
+                       float raw) {
     const ef_bundle *bundle = &classifier->bundle;
     const float mean = ef_f32(bundle->means + 4 * feature);
     const float scaled = isfinite(raw) ? (raw - mean) / ef_f32(bundle->scales + 4 * feature) : 0;

@@ -55,7 +55,8 @@ static void answer_cells(ef_console *console, ef_cells cells) {
         print_error(console->out, "no model yet");
     } else if (live->bundle.steps == 1 && ef_csv_is_header(cells, &live->bundle)) {
         memcpy(console->header_text, console->line, console->length + 1);
-        console->header = (ef_cells){console->header_text + (cells.first - console->line), cells.count};
+        console->header = cells;
+        console->header.first = console->header_text + (cells.first - console->line);
     } else if (ef_csv_set_input(live, console->header, cells, problem, sizeof problem)) {
         classify(console);
     } else {
@@ -74,9 +75,9 @@ static void answer_line(ef_console *console) {
         print_error(console->out, problem);
     } else if (strcmp(line, "status") == 0) {
         ef_console_print_status(console);
-    } else if (line[strspn(line, " \t,")] != '\0') {
+    } else if (line[strspn(line, " \t,;")] != '\0') {
         console->device->platform->lock();
-        answer_cells(console, ef_csv_split(line));
+        answer_cells(console, ef_csv_split(line, console->header));
         console->device->platform->unlock();
     }
 }

@@ -6,14 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-ef_cells ef_csv_split(char *line) {
-    ef_cells cells = {line, 0};
+static char separator_of(const char *line, ef_cells header) {
+    if (header.count && strchr(line, header.separator)) return header.separator;
+    return strchr(line, ';') ? ';' : strchr(line, ',') ? ',' : '\t';
+}
+
+ef_cells ef_csv_split(char *line, ef_cells header) {
+    ef_cells cells = {line, 0, separator_of(line, header)};
     const char *in = line;
     char *out = line, stop;
     do {
         const char *cell = out;
         bool quoted = false;
-        for (; *in && (quoted || *in != ','); in++) {
+        for (; *in && (quoted || *in != cells.separator); in++) {
             if (*in == '"' && !(quoted && in[1] == '"')) {
                 quoted = !quoted;
             } else if (out > cell || (*in != ' ' && *in != '\t')) {
@@ -29,14 +34,18 @@ ef_cells ef_csv_split(char *line) {
     return cells;
 }
 
-static bool parse_number(const char *cell, float *value) {
+static bool parse_number(const char *cell, char separator, float *value) {
     static const char *const missing[] = {"", "?", "NA", "N/A", "null"};
     *value = NAN;
     for (size_t i = 0; i < sizeof missing / sizeof *missing; i++) {
         if (ef_same_name(cell, missing[i])) return true;
     }
-    char *end;
-    *value = strtof(cell, &end);
+    char text[48], *end;
+    if (strlen(cell) >= sizeof text) return false;
+    /* Spreadsheets write semicolons where the comma is the decimal mark. */
+    char *comma = strchr(strcpy(text, cell), ',');
+    if (comma && separator == ';') *comma = '.';
+    *value = strtof(text, &end);
     return *end == '\0';
 }
 
@@ -44,7 +53,7 @@ bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle) {
     const char *cell = line.first;
     for (uint32_t column = 0; column < line.count; column++, cell = ef_next_name(cell)) {
         float value;
-        if (parse_number(cell, &value)) continue;
+        if (parse_number(cell, line.separator, &value)) continue;
         const char *feature = bundle->features;
         for (uint32_t i = 0; i < bundle->feature_count; i++, feature = ef_next_name(feature)) {
             if (ef_same_name(cell, feature)) return true;
@@ -72,7 +81,7 @@ static bool ends_in_label(ef_cells row) {
     const char *cell = row.first;
     for (uint32_t i = 1; i < row.count; i++) cell = ef_next_name(cell);
     float value;
-    return !parse_number(cell, &value);
+    return !parse_number(cell, row.separator, &value);
 }
 
 bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells row, char *problem,
@@ -81,8 +90,8 @@ bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells
     const bool by_name = header.count && bundle->steps == 1;
     const uint32_t wanted = by_name ? header.count : bundle->steps * bundle->feature_count;
     if (row.count != wanted && (by_name || row.count != wanted + 1 || !ends_in_label(row))) {
-        snprintf(problem, capacity, "%" PRIu32 " comma-separated cells, but the %s has %" PRIu32,
-                 row.count, by_name ? "header" : "model's input", wanted);
+        snprintf(problem, capacity, "%" PRIu32 " cells, but the %s has %" PRIu32, row.count,
+                 by_name ? "header" : "model's input", wanted);
         return false;
     }
     const char *next = row.first;
@@ -95,7 +104,7 @@ bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells
                 snprintf(problem, capacity, "the header must have one column named '%s'", feature);
                 return false;
             }
-            if (!parse_number(cell, &value)) {
+            if (!parse_number(cell, row.separator, &value)) {
                 snprintf(problem, capacity, "not a number such as -12.5, for '%s'", feature);
                 return false;
             }

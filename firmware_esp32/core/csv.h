@@ -1,4 +1,4 @@
-/* A line of comma-separated raw features, as the input of a classifier. */
+/* A line of raw features, as the input of a classifier. */
 #pragma once
 
 #include <stddef.h>
@@ -9,10 +9,12 @@
 typedef struct {
     const char *first;
     uint32_t count;
+    char separator;
 } ef_cells;
 
-/* Split a line in place, without quotes and the spaces around cells. */
-ef_cells ef_csv_split(char *line);
+/* Split a line in place, without quotes and the spaces around cells. The separator is the
+ * header's if the line has it, and else a semicolon, a comma or a tab, in that order. */
+ef_cells ef_csv_split(char *line, ef_cells header);
 
 /* Whether the line names columns: some cell is a feature's name, and not a number. */
 bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle);

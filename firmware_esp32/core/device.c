@@ -8,7 +8,8 @@
 
 static int key_of(const ef_device *device, const ef_bundle_header *header) {
     for (int key = 0; key < EF_KEY_COUNT; key++) {
-        if (memcmp(device->settings->keys[key] + 1, header->key_id, EF_KEY_ID_BYTES) == 0) return key;
+        if (memcmp(device->settings->keys[key] + 1, header->key_id, EF_KEY_ID_BYTES) == 0)
+            return key;
     }
     return NO_KEY;
 }

@@ -24,8 +24,8 @@ typedef enum {
 const char *ef_status_text(ef_status status);
 
 /* Return from the calling function unless `call` gives EF_OK. */
-#define EF_TRY(call)                          \
-    do {                                      \
-        const ef_status tried_ = (call);      \
-        if (tried_ != EF_OK) return tried_;   \
+#define EF_TRY(call)                        \
+    do {                                    \
+        const ef_status tried_ = (call);    \
+        if (tried_ != EF_OK) return tried_; \
     } while (0)

@@ -224,7 +224,8 @@ uint32_t ef_updater_poll(ef_updater *updater) {
     const bool waiting = updater->polls_until_retry > 0;
     const outcome result = handle(updater, &response);
     device->platform->http.close();
-    if (waiting && result == NOTHING_NEW && updater->polls_until_retry) updater->polls_until_retry--;
+    if (waiting && result == NOTHING_NEW && updater->polls_until_retry)
+        updater->polls_until_retry--;
 
     device->platform->lock();
     snprintf(device->last_poll, sizeof device->last_poll, response.status ? "%s (%d)" : "%s",

@@ -42,7 +42,8 @@ static uint32_t poll_and_report(void) {
 
 static void *keep_polling(void *first_delay_ms) {
     for (uint32_t delay_ms = *(uint32_t *)first_delay_ms;; delay_ms = poll_and_report()) {
-        const struct timespec delay = {(time_t)(delay_ms / 1000), (long)(delay_ms % 1000) * 1000000};
+        const struct timespec delay = {(time_t)(delay_ms / 1000),
+                                       (long)(delay_ms % 1000) * 1000000};
         sigtimedwait(&notices, NULL, &delay);
     }
     return NULL;
@@ -52,8 +53,11 @@ int main(int count, char **arguments) {
     static _Alignas(16) uint8_t arena[EF_ARENA_BYTES];
     static char line[LINE_BYTES], header_text[LINE_BYTES];
     static ef_settings settings;
-    static ef_platform platform = {
-        .lock = lock, .unlock = unlock, .random = random_number, .clock_us = clock_us, .arena = arena};
+    static ef_platform platform = {.lock = lock,
+                                   .unlock = unlock,
+                                   .random = random_number,
+                                   .clock_us = clock_us,
+                                   .arena = arena};
     sigemptyset(&notices);
     sigaddset(&notices, SIGUSR1);
     pthread_sigmask(SIG_BLOCK, &notices, NULL);
@@ -62,7 +66,8 @@ int main(int count, char **arguments) {
 
     const char *wrong = count == 2 ? ef_settings_load(&settings, host_get_setting) : "FLASH_FILE";
     if (wrong) {
-        fprintf(stderr, "error: %s is missing or wrong; start this with `edgefed esp32 host`\n", wrong);
+        fprintf(stderr, "error: %s is missing or wrong; start this with `edgefed esp32 host`\n",
+                wrong);
         return 2;
     }
     platform.http = host_http;
@@ -80,8 +85,11 @@ int main(int count, char **arguments) {
     pthread_t thread;
     if (pthread_create(&thread, NULL, keep_polling, &delay_ms) != 0) return 1;
 
-    ef_console console = {.device = &device, .out = stdout, .line = line,
-                          .header_text = header_text, .capacity = LINE_BYTES};
+    ef_console console = {.device = &device,
+                          .out = stdout,
+                          .line = line,
+                          .header_text = header_text,
+                          .capacity = LINE_BYTES};
     char bytes[4096];
     for (ssize_t got; !ferror(stdout) && (got = read(STDIN_FILENO, bytes, sizeof bytes)) > 0;) {
         ef_console_feed(&console, bytes, (size_t)got);

@@ -26,7 +26,8 @@ static bool get(const char *url, const ef_header *headers, size_t count, ef_resp
     client = esp_http_client_init(&config);
     if (!client) return false;
     for (size_t i = 0; i < count; i++) {
-        if (*headers[i].value) esp_http_client_set_header(client, headers[i].name, headers[i].value);
+        if (*headers[i].value)
+            esp_http_client_set_header(client, headers[i].name, headers[i].value);
     }
     esp_task_wdt_reset();
     if (esp_http_client_open(client, 0) != ESP_OK) return false;

@@ -100,8 +100,10 @@ static void answer_for_ever(ef_console *console) {
 void app_main(void) {
     const char *wrong = board_load_settings(&settings);
     while (wrong) {
-        printf("{\"error\":\"the setting '%s' is missing or wrong; run `edgefed esp32 provision` "
-               "and `edgefed esp32 flash`\"}\n", wrong);
+        printf(
+            "{\"error\":\"the setting '%s' is missing or wrong; run `edgefed esp32 provision` "
+            "and `edgefed esp32 flash`\"}\n",
+            wrong);
         vTaskDelay(pdMS_TO_TICKS(FEED_PERIOD_MS));
     }
     boot();

@@ -73,7 +73,8 @@ static void start_mqtt(const ef_settings *settings) {
         .broker.verification.crt_bundle_attach = esp_crt_bundle_attach,
         .credentials.client_id = settings->device,
         .credentials.username = *settings->mqtt_user ? settings->mqtt_user : NULL,
-        .credentials.authentication.password = *settings->mqtt_user ? settings->mqtt_password : NULL,
+        .credentials.authentication.password =
+            *settings->mqtt_user ? settings->mqtt_password : NULL,
     };
     const esp_mqtt_client_handle_t client = esp_mqtt_client_init(&config);
     if (!client) return;

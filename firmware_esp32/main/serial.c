@@ -14,7 +14,8 @@ void board_start_serial(void) {
     ESP_ERROR_CHECK(uart_driver_install(CONFIG_ESP_CONSOLE_UART_NUM, BUFFER_BYTES, 0, 0, NULL,
                                         ESP_INTR_FLAG_IRAM));
 #if CONFIG_SOC_USB_SERIAL_JTAG_SUPPORTED
-    usb_serial_jtag_driver_config_t config = {.tx_buffer_size = 256, .rx_buffer_size = BUFFER_BYTES};
+    usb_serial_jtag_driver_config_t config = {.tx_buffer_size = 256,
+                                              .rx_buffer_size = BUFFER_BYTES};
     ESP_ERROR_CHECK(usb_serial_jtag_driver_install(&config));
 #endif
 }

@@ -41,8 +41,8 @@ static bool write_bytes(int slot, uint32_t offset, const void *bytes, uint32_t c
 void board_open_flash(ef_flash *flash) {
     static const char *const labels[] = {"model_0", "model_1"};
     for (int slot = 0; slot < 2; slot++) {
-        slots[slot] =
-            esp_partition_find_first(ESP_PARTITION_TYPE_ANY, ESP_PARTITION_SUBTYPE_ANY, labels[slot]);
+        slots[slot] = esp_partition_find_first(ESP_PARTITION_TYPE_ANY, ESP_PARTITION_SUBTYPE_ANY,
+                                               labels[slot]);
         ESP_ERROR_CHECK(slots[slot] ? ESP_OK : ESP_ERR_NOT_FOUND);
         const void *mapped;
         esp_partition_mmap_handle_t kept_for_ever;

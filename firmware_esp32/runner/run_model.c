@@ -95,11 +95,11 @@ int main(void) {
     if (!file || fwrite(outputs, 1, outputs_bytes, file) != outputs_bytes || fclose(file) != 0) {
         stop("cannot write outputs.bin");
     }
-    printf("{\"arena_bytes\":%lu,\"operations\":%lu,\"instructions\":%lu,"
-           "\"load_instructions\":%lu,\"stack_bytes\":%lu}\n",
-           (unsigned long)arena_bytes, (unsigned long)((ef_program *)network.state)->operations,
-           (unsigned long)instructions, (unsigned long)load_instructions,
-           (unsigned long)stack_bytes);
+    printf(
+        "{\"arena_bytes\":%lu,\"operations\":%lu,\"instructions\":%lu,"
+        "\"load_instructions\":%lu,\"stack_bytes\":%lu}\n",
+        (unsigned long)arena_bytes, (unsigned long)((ef_program *)network.state)->operations,
+        (unsigned long)instructions, (unsigned long)load_instructions, (unsigned long)stack_bytes);
     free(outputs);
     free(arena);
     free(inputs);

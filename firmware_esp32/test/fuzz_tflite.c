@@ -1,4 +1,5 @@
-/* libFuzzer target: any bytes as a .tflite file. What loads is run, in an arena of its exact size. */
+/* libFuzzer target: any bytes as a .tflite file. What loads is run, in an arena of its exact size.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +12,8 @@
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static _Alignas(16) uint8_t roomy[EF_ARENA_BYTES];
     ef_network network;
-    if (ef_int8_engine.load(&network, bytes, (uint32_t)size, roomy, sizeof roomy) != EF_OK) return 0;
+    if (ef_int8_engine.load(&network, bytes, (uint32_t)size, roomy, sizeof roomy) != EF_OK)
+        return 0;
     if (((const ef_program *)network.state)->operations > MAX_OPERATIONS) return 0;
 
     const uint32_t arena_bytes = network.arena_used_bytes;

@@ -103,8 +103,10 @@ void rig_boot(void) {
     memset(arena, 0x5a, sizeof arena);
     locked = false;
     rig.operations = rig.cut_at = rig.sent_bytes = 0;
-    rig.device = (ef_device){
-        .platform = &platform, .settings = &settings, .engine = &ef_int8_engine, .sensor = rig.sensor};
+    rig.device = (ef_device){.platform = &platform,
+                             .settings = &settings,
+                             .engine = &ef_int8_engine,
+                             .sensor = rig.sensor};
     ef_device_boot(&rig.device);
     ef_updater_start(&rig.updater, &rig.device);
 }

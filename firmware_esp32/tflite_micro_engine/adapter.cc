@@ -63,6 +63,6 @@ ef_status run(const ef_network *) {
     return interpreter->Invoke() == kTfLiteOk ? EF_OK : EF_UNSUPPORTED_MODEL;
 }
 
-}  // namespace
+} // namespace
 
 extern "C" const ef_engine ef_tflite_micro_engine = {"tflite-micro", false, load, run};

@@ -101,5 +101,5 @@ def test_a_build_gets_every_source_file(tmp_path):
     copy_sources(tmp_path)
     listed = subprocess.run(["git", "ls-files"], cwd=FIRMWARE, capture_output=True, text=True)
     missing = {name for name in listed.stdout.split() if not (tmp_path / name).exists()}
-    assert missing <= {".gitignore"}
+    assert missing <= {".clang-format", ".gitignore"}
     assert (tmp_path / "main" / "sensor.c").is_file()

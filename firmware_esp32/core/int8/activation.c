@@ -24,7 +24,8 @@ static int32_t logistic(const curve *c, int32_t x) {
     if (saturates(c, x)) return x > 0 ? INT8_MAX : INT8_MIN;
     const int32_t q = ef_scale(x, c->main);
     if (q == 0) return 0;
-    const int32_t upper = ef_shift_left(ef_two_over_one_plus(ef_exp(q > 0 ? -q : q, CURVE_BITS)), 1);
+    const int32_t upper =
+        ef_shift_left(ef_two_over_one_plus(ef_exp(q > 0 ? -q : q, CURVE_BITS)), 1);
     return ef_shift_right(q > 0 ? upper : INT32_MAX - upper, 31 - 8) + INT8_MIN;
 }
 

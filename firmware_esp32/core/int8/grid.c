@@ -38,8 +38,9 @@ ef_status ef_load_arithmetic(ef_loader *loader) {
     const ef_tensor *first = &loader->first, *output = &loader->output;
     ef_tensor second;
     ef_step *step;
-    const ef_step_kind kind =
-        code == EF_ADD ? EF_STEP_ADD : code == EF_SUB ? EF_STEP_SUBTRACT : EF_STEP_MULTIPLY;
+    const ef_step_kind kind = code == EF_ADD   ? EF_STEP_ADD
+                              : code == EF_SUB ? EF_STEP_SUBTRACT
+                                               : EF_STEP_MULTIPLY;
     EF_TRY(ef_add_step(loader, kind, 0, (uint64_t)output->count, &step));
     EF_TRY(ef_operand(loader, ef_input_index(loader, 1), &second, &step->second));
     for (int axis = 0; axis < EF_RANK; axis++) {
@@ -126,7 +127,8 @@ ef_status ef_load_slice(ef_loader *loader) {
     EF_TRY(add_gather(loader, &step));
     strides_of(&loader->first, step->grid.first_strides);
     for (int32_t i = 0, axis = EF_RANK - rank; i < rank; i++, axis++) {
-        const int32_t start = ef_int32_at(loader, &starts, i), size = ef_int32_at(loader, &sizes, i);
+        const int32_t start = ef_int32_at(loader, &starts, i),
+                      size = ef_int32_at(loader, &sizes, i);
         const int32_t taken = loader->output.dims[axis], latest = loader->first.dims[axis] - taken;
         EF_REQUIRE(start >= 0 && start <= latest && (size == -1 ? start == latest : size == taken));
         step->first += (uint32_t)(start * step->grid.first_strides[axis]);

@@ -36,8 +36,8 @@ static ef_status find_lanes(ef_loader *loader, ef_lanes *lanes) {
 ef_status ef_load_reduce(ef_loader *loader) {
     const bool mean = loader->op.code == EF_MEAN;
     ef_step *step;
-    EF_TRY(ef_add_step(loader, mean ? EF_STEP_MEAN : EF_STEP_MAX, 0,
-                       (uint64_t)loader->first.count, &step));
+    EF_TRY(ef_add_step(loader, mean ? EF_STEP_MEAN : EF_STEP_MAX, 0, (uint64_t)loader->first.count,
+                       &step));
     EF_TRY(find_lanes(loader, &step->lanes));
     if (!mean) {
         EF_REQUIRE(ef_same_quantization(&loader->first, &loader->output));
@@ -66,7 +66,8 @@ void ef_run_reduce(const ef_step *step, const ef_operands *at) {
                 sum = ef_wrapping_add(sum, value - step->first_zero);
                 if (value > greatest) greatest = value;
             }
-            *output++ = step->kind == EF_STEP_MAX ? greatest : ef_to_output(step, sum, lanes->factor);
+            *output++ =
+                step->kind == EF_STEP_MAX ? greatest : ef_to_output(step, sum, lanes->factor);
         }
     }
 }
@@ -109,7 +110,8 @@ void ef_run_softmax(const ef_step *step, const ef_operands *at) {
         const int32_t fraction = (int32_t)(((uint32_t)sum << zeros) & INT32_MAX);
         const int32_t inverse = ef_shift_left(ef_two_over_one_plus(fraction), 1);
         for (int32_t i = 0; i < lanes->length; i++) {
-            const int32_t share = ef_multiply(inverse, exp_of_difference(lanes, input[i] - greatest));
+            const int32_t share =
+                ef_multiply(inverse, exp_of_difference(lanes, input[i] - greatest));
             const int32_t level = ef_shift_right(share, power + 31 - 8) + INT8_MIN;
             output[i] = (int8_t)ef_clamp(level, INT8_MIN, INT8_MAX);
         }

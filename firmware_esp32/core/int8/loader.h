@@ -4,12 +4,13 @@
 #include "core/int8/step.h"
 
 #define EF_MAX_LIVE_TENSORS 24
-/* About two seconds on an ESP32-C3, so that a bundle's tests end well within the watchdog's time. */
+/* About two seconds on an ESP32-C3, so that a bundle's tests end well within the watchdog's time.
+ */
 #define EF_MAX_OPERATIONS 50000000u
 
-#define EF_REQUIRE(condition)                            \
-    do {                                                 \
-        if (!(condition)) return EF_UNSUPPORTED_MODEL;   \
+#define EF_REQUIRE(condition)                          \
+    do {                                               \
+        if (!(condition)) return EF_UNSUPPORTED_MODEL; \
     } while (0)
 
 typedef struct {

@@ -44,10 +44,10 @@ static const int8_t *gather(const ef_step *step, const int8_t *image, taps y, ta
 static void dot_four(const int8_t *x, const int8_t *weights, int32_t depth, uint32_t sums[4]) {
     const int8_t *a = weights, *b = a + depth, *c = b + depth, *d = c + depth;
     uint32_t sum_a = 0, sum_b = 0, sum_c = 0, sum_d = 0;
-#define ACCUMULATE(i)                   \
-    sum_a += (uint32_t)(x[i] * a[i]);   \
-    sum_b += (uint32_t)(x[i] * b[i]);   \
-    sum_c += (uint32_t)(x[i] * c[i]);   \
+#define ACCUMULATE(i)                 \
+    sum_a += (uint32_t)(x[i] * a[i]); \
+    sum_b += (uint32_t)(x[i] * b[i]); \
+    sum_c += (uint32_t)(x[i] * c[i]); \
     sum_d += (uint32_t)(x[i] * d[i])
     for (const int8_t *end = x + (depth & ~3); x != end; x += 4, a += 4, b += 4, c += 4, d += 4) {
         ACCUMULATE(0);
