@@ -1,0 +1,1 @@
+"""edgefed on Flower's own engines. The folder tools/flower_app/ points `flwr run` here."""
