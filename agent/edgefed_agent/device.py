@@ -1,17 +1,19 @@
 """A device's answers to the server's requests. They depend on the request and the data alone."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
+import numpy as np
 
 from edgefed_agent.attachments import Attachments
 from edgefed_agent.engines import Engines
 from edgefed_agent.meter import Meter
 from edgefed_common import messages
 from edgefed_common.data import LocalData
-from edgefed_common.engine import Engine
+from edgefed_common.engine import Engine, Instructions, Rows
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Layout
 from edgefed_common.litert import tensor_ranges
@@ -78,7 +80,8 @@ class Device:
             model = partial(engine.log_probabilities, weights)
             loss_before, _ = score_rows(model, rows, len(schema.classes))
         mask = training_mask(weights, layout) if request.masked else None
-        trained, loss = engine.train(weights, rows, request.instructions, mask, self.cancelled)
+        instructions = _with_own_seed(request.instructions, rows)
+        trained, loss = engine.train(weights, rows, instructions, mask, self.cancelled)
         update = pack_update(trained - weights, request.encoding, mask)
         return messages.TrainReply(update, len(rows), loss, usage(), loss_before)
 
@@ -101,3 +104,14 @@ class Device:
         engine, layout = self.engines.load(*model)
         weights = unpack_weights(request.weights, layout)
         return msgspec.msgpack.decode(schema, type=Schema), engine, layout, weights
+
+
+def _with_own_seed(instructions: Instructions, rows: Rows) -> Instructions:
+    """Mix the round's seed with the device's rows, so that each device shuffles differently.
+
+    With one order for all, files sorted by class give every device the same run of classes, and
+    that noise does not average out. The rows serve rather than the name, which users choose.
+    """
+    first_rows, _ = rows.take(np.arange(min(len(rows), 8)))
+    seed = zlib.crc32(first_rows.tobytes(), instructions.seed)
+    return msgspec.structs.replace(instructions, seed=seed)

@@ -21,6 +21,8 @@ MISSING_ATTACHMENTS = 100
 """The code of an error reply whose reason lists, with commas, the digests that the agent lacks."""
 DECLINED = 101
 """The code of an error reply whose reason says why the agent cannot or will not answer."""
+UNREACHABLE = 102
+"""The code of an error reply that the grid makes for an agent that it cannot reach."""
 
 EngineName = Literal["litert", "keras"]
 Encoding = Literal["float32", "float16", "int8"]

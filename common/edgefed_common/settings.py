@@ -32,7 +32,7 @@ Strategy = Literal[
     "trimmed-mean",
 ]
 
-_LEARNING_RATES: dict[Optimizer, float] = {"sgd": 0.2, "momentum": 0.02, "adam": 0.005}
+_LEARNING_RATES: dict[Optimizer, float] = {"sgd": 0.3, "momentum": 0.03, "adam": 0.005}
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

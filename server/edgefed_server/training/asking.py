@@ -25,12 +25,16 @@ class Answers(Generic[Reply]):
 
     good: dict[str, Reply] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+    declined: set[str] = field(default_factory=set)
+    """Those of `failed` that were reached and said no."""
     bytes_up: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     bytes_down: dict[str, int] = field(default_factory=lambda: defaultdict(int))
 
     def screened(self, screen: Callable[[str, Reply], Screened]) -> "Answers[Screened]":
         """Pass each reply through `screen`, which raises ValueError to reject it."""
-        result = Answers[Screened]({}, dict(self.failed), self.bytes_up, self.bytes_down)
+        result = Answers[Screened](
+            {}, dict(self.failed), self.declined, self.bytes_up, self.bytes_down
+        )
         for name, reply in self.good.items():
             try:
                 result.good[name] = screen(name, reply)
@@ -86,6 +90,8 @@ def ask(
             answers.failed[name] = NO_ANSWER
         elif replies[name].has_error():
             answers.failed[name] = printable(replies[name].error.reason or "it failed")
+            if replies[name].error.code == messages.DECLINED:
+                answers.declined.add(name)
         else:
             body = body_of(replies.pop(name))
             answers.bytes_up[name] += len(body)

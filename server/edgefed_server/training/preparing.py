@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from edgefed_common.data import DataOptions, Survey, hold_out, read_table
+from edgefed_common.data import DataOptions, Survey, Table, hold_out, read_table
 from edgefed_common.data.names import fold
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.plan import Plan
@@ -39,7 +39,7 @@ def check_settings(settings: Settings, *, simulated: bool) -> None:
 def prepare(host: Host, settings: Settings, options: DataOptions) -> tuple[Setup, Roll]:
     check_settings(settings, simulated=host.simulation is not None)
     started, session = datetime.now(UTC).isoformat(timespec="seconds"), secrets.token_hex(8)
-    test = read_table(settings.test_data, options) if settings.test_data else None
+    test = read_server_file(settings.test_data, options) if settings.test_data else None
     surveys = _public_surveys(settings, options)
 
     roll = Roll(host, settings, session)
@@ -104,12 +104,19 @@ def trainable_rows(survey: Survey, schema: Schema) -> int:
     return sum(count for name, count in survey.class_counts.items() if fold(name) in known)
 
 
+def read_server_file(path: str, options: DataOptions) -> Table:
+    """A test file or public data: all of it, whatever limits the devices' rows."""
+    return read_table(path, msgspec.structs.replace(options, max_rows=None))
+
+
 def _public_surveys(settings: Settings, options: DataOptions) -> dict[str, Survey]:
     if settings.public_data is None:
         return {}
     everything = msgspec.structs.replace(options, holdout_share=0.0)
     return {
-        "the public data": hold_out(read_table(settings.public_data, options), everything).survey()
+        "the public data": hold_out(
+            read_server_file(settings.public_data, options), everything
+        ).survey()
     }
 
 

@@ -18,8 +18,8 @@ from edgefed_server.privacy.rules import protects_statistics
 from edgefed_server.records import PrivacyResult
 from edgefed_server.training import sampling
 
-_FIRST_CLIP_NORM = 0.3
-_MAX_CLIP_NORM = 0.5
+_FIRST_CLIP_NORM = 0.2
+_MAX_CLIP_NORM = 0.3
 """Noise lengthens the updates, which raises the clip norm and so the noise: a cap ends that."""
 _DROWNING_NOISE = 0.15
 """The noise multiplier for each device in a round, above which Dry Bean hardly learns."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from edgefed_common.data import Table, read_table
+from edgefed_common.data import Table
 from edgefed_common.engine import Rows
 from edgefed_common.layout import Floats
 from edgefed_common.litert import LiteRtEngine
@@ -13,6 +13,7 @@ from edgefed_server.records import Score
 from edgefed_server.scores import score
 from edgefed_server.training.checkpoint import Setup
 from edgefed_server.training.host import Host
+from edgefed_server.training.preparing import read_server_file
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ class ServerRows:
     @classmethod
     def open(cls, host: Host, setup: Setup, plan: Plan) -> "ServerRows":
         settings, options = setup.settings, setup.options
-        public = read_table(settings.public_data, options) if settings.public_data else None
+        public = read_server_file(settings.public_data, options) if settings.public_data else None
         table = host.simulation.set_aside if host.simulation else public
         if settings.test_data:
-            table = read_table(settings.test_data, options)
+            table = read_server_file(settings.test_data, options)
         test = None if table is None else table.rows(setup.schema)
         if not test:
             return cls(public, None, None, len(setup.schema.classes))

@@ -139,8 +139,8 @@ class _Session:
                 return sampled, updates, counts
             shortfall = endings.shortfall(updates, quorum, number)
             self.host.tell(Notice(shortfall))
-            if not self.host.simulation and NO_ANSWER not in updates.failed.values():
-                # They refused at once, for heat perhaps: asking at once would get the same.
+            if not self.host.simulation and updates.declined:
+                # They said no, for heat perhaps: asking again at once would get the same.
                 self.host.stop.wait(self.settings.longest_wait_s / _ATTEMPTS_AT_A_ROUND)
         raise Halt("aborted", f"after {_ATTEMPTS_AT_A_ROUND} attempts, {shortfall}")
 
