@@ -18,8 +18,8 @@ $(READY): pyproject.toml constraints.txt
 demo: setup
 	$(BIN)/edgefed demo
 
+# This includes tests/firmware, which `make -C firmware_esp32 test` runs alone.
 test: setup
-	$(MAKE) -C firmware_esp32 test
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: setup

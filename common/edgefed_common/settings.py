@@ -1,6 +1,7 @@
 """A training session's settings: one type for flags, TOML and Python."""
 
 import math
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -130,8 +131,12 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
             value = [name.strip() for name in value.split(",")]
         if isinstance(value, Path):
             value = str(value)
+        if hasattr(value, "item"):  # A NumPy scalar
+            value = value.item()
+        # msgspec reads numbers as JSON does, which wants the 0 in 0.75.
+        padded = f"0{value}" if re.fullmatch(r"\.\d+([eE][+-]?\d+)?", str(value)) else value
         try:
-            checked[key] = msgspec.convert(value, fields[key], strict=False)
+            checked[key] = msgspec.convert(padded, fields[key], strict=False)
         except msgspec.ValidationError as error:
             reason = _choices(fields[key]) or str(error).replace("`", "").lower()
             raise InputError(f"{given_key} cannot be {value!r}: {reason}") from None

@@ -27,11 +27,11 @@ def test_flags_win_over_set_and_both_over_the_file(tmp_path):
     config.write_text('\ufeffrounds = 1\nepochs = 1\nbatch-size = 1\ntest_data = "test.csv"\r\n')
     found = settings_from(
         *("--config", config, "--set", "epochs=2", "--set", "rounds=2", "--rounds", "3"),
-        *("--round-timeout", "1.5", "--devices", "a, b"),
+        *("--round-timeout", ".5", "--devices", "a, b"),
     )
     assert (found["batch_size"], found["epochs"], found["rounds"]) == (1, 2, 3)
     assert found["test_data"] == str(tmp_path / "test.csv")
-    assert (found["round_timeout_s"], found["devices"]) == (1.5, ["a", "b"])
+    assert (found["round_timeout_s"], found["devices"]) == (0.5, ["a", "b"])
 
 
 @pytest.mark.parametrize(
