@@ -45,6 +45,11 @@ def test_a_round_is_not_best_merely_because_a_device_with_hard_data_was_away():
     assert not is_better({}, best)
 
 
+def test_one_faithful_device_does_not_judge_for_a_fleet_that_comes_and_goes():
+    good, bad = Verdict(1.0, 0.1, 0.9), Verdict(1.0, 0.9, 0.1)
+    assert is_better({"a": bad, "b": good, "c": good}, {"a": good, "d": bad, "e": bad})
+
+
 def test_no_claimed_row_count_weighs_more_than_the_ratio_times_the_median():
     assert capped({"a": 100, "liar": 10**12}, 10) == {"a": 100, "liar": 1000}
 

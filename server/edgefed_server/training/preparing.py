@@ -55,7 +55,10 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> tuple[Setup
         host.tell(Notice(text))
 
     compiled = host.toolchain.compile(settings, schema)
-    admit_only_fitting(roll, schema, Plan.from_bytes(compiled.plan))
+    plan = Plan.from_bytes(compiled.plan)
+    if (settings.prune or settings.clusters) and not plan.layout.kernels():
+        raise InputError("the model has no trainable kernel to prune or cluster")
+    admit_only_fitting(roll, schema, plan)
     if not roll.members:
         raise InputError(f"no device can train this model {_reasons(roll)}")
     if settings.quorum and settings.quorum > len(roll.members) and host.simulation:

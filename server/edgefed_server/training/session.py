@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +15,7 @@ from edgefed_common.plan import Plan
 from edgefed_common.settings import Settings
 from edgefed_server import strategies
 from edgefed_server.compression import Compression
-from edgefed_server.events import Finished, Notice, RoundDone, Started
+from edgefed_server.events import Finished, RoundDone, Started
 from edgefed_server.records import Summary
 from edgefed_server.report import write_report
 from edgefed_server.run_folder import RunFolder
@@ -24,6 +23,7 @@ from edgefed_server.scores import capped
 from edgefed_server.training import checkpoint, endings, sampling
 from edgefed_server.training.asking import NO_ANSWER, Answers
 from edgefed_server.training.checkpoint import Setup, State
+from edgefed_server.training.collecting import Collected, Collector
 from edgefed_server.training.devices import Devices
 from edgefed_server.training.endings import Halt
 from edgefed_server.training.exporting import Exporter
@@ -35,8 +35,6 @@ from edgefed_server.training.roll import Roll
 from edgefed_server.training.screening import Update
 from edgefed_server.training.server_rows import ServerRows
 from edgefed_server.training.summarising import summarise
-
-_ATTEMPTS_AT_A_ROUND = 3
 
 
 def start_session(
@@ -90,6 +88,7 @@ class _Session:
             self.settings, setup.guarantee, plan.layout, host.ledger, setup.session,
             simulated=host.simulation is not None,
         )  # fmt: skip
+        self.collector = Collector(host, self.settings, roll, self.devices, self.privacy)
 
     def first_state(self) -> State:
         start = np.frombuffer(self.setup.compiled.weights, np.float32)
@@ -113,8 +112,10 @@ class _Session:
         number, started = state.round + 1, time.perf_counter()
         updates = Answers[Update]()
         if number > 0:
-            sampled, updates, counts = self._train(state, number)
-            state = self._aggregate(state, sampled, updates, number) if counts else state
+            collected = self.collector.collect(state.model.array(), number)
+            updates = collected.updates
+            if collected.has_quorum:
+                state = self._aggregate(state, collected, number)
             state = self._compress(state, number)
         outcome = self._evaluate(state.model.array(), updates, number, started)
         endings.halt_if_diverged(outcome, state, self.settings, len(self.setup.schema.classes))
@@ -123,48 +124,11 @@ class _Session:
         self._offer(state)
         return state
 
-    def _train(self, state: State, number: int) -> tuple[list[str], Answers[Update], bool]:
-        """Who was sampled, their updates, and whether those make the round count."""
-        for _ in range(_ATTEMPTS_AT_A_ROUND):
-            sampled, quorum = self._sample(number)
-            dropped = sampling.dropouts(self.settings, sampled, number)
-            asked = [name for name in sampled if name not in dropped]
-            updates = self.devices.train(asked, state.model.array(), number)
-            endings.halt_if_stopped(self.host)
-            endings.halt_if_no_update_is_finite(updates, self.settings, number)
-            counts = len(updates.good) >= quorum
-            # Trying again cannot help where the seeded dropouts alone break the quorum.
-            if counts or len(asked) < quorum:
-                updates.failed |= dict.fromkeys(dropped, sampling.DROPPED)
-                return sampled, updates, counts
-            shortfall = endings.shortfall(updates, quorum, number)
-            self.host.tell(Notice(shortfall))
-            if not self.host.simulation and updates.declined:
-                # They said no, for heat perhaps: asking again at once would get the same.
-                self.host.stop.wait(self.settings.longest_wait_s / _ATTEMPTS_AT_A_ROUND)
-        raise Halt("aborted", f"after {_ATTEMPTS_AT_A_ROUND} attempts, {shortfall}")
-
-    def _sample(self, number: int) -> tuple[list[str], int]:
-        """The round's devices and its quorum."""
-        settings = self.settings
-        planned = sampling.sample_size(settings, len(self.roll.members))
-        needed = sampling.quorum(settings, planned)
-        if not self.roll.wait_for(needed):
-            endings.halt_if_stopped(self.host)
-            raise endings.deserted(self.roll, needed, settings)
-        sampled = sampling.sample(settings, self.roll.online(), number)
-        if self.privacy and not self.privacy.can_afford(sampled):
-            raise Halt("budget_spent", f"another round would pass epsilon {settings.dp_epsilon:g}")
-        # Amplification needs a release in every round, even of noise alone.
-        return sampled, needed if settings.dp_sampling == "none" else 0
-
-    def _aggregate(
-        self, state: State, sampled: Sequence[str], updates: Answers[Update], number: int
-    ) -> State:
-        settings, clip_norm = self.settings, state.clip_norm
+    def _aggregate(self, state: State, collected: Collected, number: int) -> State:
+        settings, updates, clip_norm = self.settings, collected.updates, state.clip_norm
         if self.privacy:
             changes = [update.change for update in updates.good.values()]
-            mean, clip_norm = self.privacy.release(sampled, changes, clip_norm, number)
+            mean, clip_norm = self.privacy.release(collected.sampled, changes, clip_norm, number)
             contributions = [strategies.Contribution(mean, 1.0)]
         else:
             uniform = settings.weighting == "uniform"
@@ -191,14 +155,12 @@ class _Session:
     def _evaluate(
         self, model: Floats, updates: Answers[Update], number: int, started: float
     ) -> RoundOutcome:
-        # A device that hung or dropped out is not waited for a second time in the same round.
-        away = {
-            name for name, why in updates.failed.items() if why in (NO_ANSWER, sampling.DROPPED)
-        }
-        panel = (
-            sampling.panel(self.settings, self.roll.online()) if self.rows.public is None else []
+        panel = sampling.panel(
+            self.settings, self.roll.online() if self.rows.public is None else []
         )
-        scores = self.devices.evaluate([name for name in panel if name not in away], model, number)
+        # A device that hung is not waited for a second time in the same round.
+        asked = [name for name in panel if updates.failed.get(name) != NO_ANSWER]
+        scores = self.devices.evaluate(asked, model, number)
         endings.halt_if_stopped(self.host)
         server = self.rows.score_weights(model)
         return RoundOutcome(number, updates, scores, server, time.perf_counter() - started)

@@ -45,10 +45,13 @@ def check_window(recent: Sequence[Verdicts], round_number: int, size: int) -> Wi
 
 
 def _common(rounds: Sequence[Verdicts]) -> set[str]:
-    return set(rounds[0]).intersection(*rounds)
+    """The devices in all these rounds, or none if they are too few to speak for the fleet."""
+    common = set(rounds[0]).intersection(*rounds)
+    return common if 2 * len(common) >= max(map(len, rounds)) else set()
 
 
 def _mean(verdicts: Verdicts, judges: Collection[str]) -> tuple[float, float]:
+    """Over the judges, or over every device if there are none."""
     counted = [verdicts[name] for name in sorted(judges or verdicts)]
     total = sum(verdict.weight for verdict in counted)
     return (

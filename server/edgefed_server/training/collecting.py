@@ -1,0 +1,67 @@
+"""Getting a round's updates: waiting for devices, sampling them, and holding out for the quorum."""
+
+from dataclasses import dataclass
+
+from edgefed_common.layout import Floats
+from edgefed_common.settings import Settings
+from edgefed_server.events import Notice
+from edgefed_server.training import endings, sampling
+from edgefed_server.training.asking import Answers
+from edgefed_server.training.devices import Devices
+from edgefed_server.training.endings import Halt
+from edgefed_server.training.host import Host
+from edgefed_server.training.private_rounds import PrivateRounds
+from edgefed_server.training.roll import Roll
+from edgefed_server.training.screening import Update
+
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Collected:
+    sampled: list[str]
+    updates: Answers[Update]
+    has_quorum: bool
+
+
+@dataclass(frozen=True)
+class Collector:
+    host: Host
+    settings: Settings
+    roll: Roll
+    devices: Devices
+    privacy: PrivateRounds | None
+
+    def collect(self, model: Floats, number: int) -> Collected:
+        """Raises Halt if the training session cannot go on."""
+        for _ in range(_ATTEMPTS):
+            sampled, quorum = self._sample(number)
+            dropped = sampling.dropouts(self.settings, sampled, number)
+            asked = [name for name in sampled if name not in dropped]
+            updates = self.devices.train(asked, model, number)
+            endings.halt_if_stopped(self.host)
+            endings.halt_if_no_update_is_finite(updates, self.settings, number)
+            has_quorum = len(updates.good) >= quorum
+            # Trying again cannot help where the seeded dropouts alone break the quorum.
+            if has_quorum or len(asked) < quorum:
+                updates.failed |= dict.fromkeys(dropped, sampling.DROPPED)
+                return Collected(sampled, updates, has_quorum)
+            shortfall = endings.shortfall(updates, quorum, number)
+            self.host.tell(Notice(shortfall))
+            if updates.declined and not self.host.simulation:
+                # They said no, for heat perhaps: asking again at once would get the same.
+                self.host.stop.wait(self.settings.longest_wait_s / _ATTEMPTS)
+        raise Halt("aborted", f"after {_ATTEMPTS} attempts, {shortfall}")
+
+    def _sample(self, number: int) -> tuple[list[str], int]:
+        """The round's devices and its quorum."""
+        settings = self.settings
+        needed = sampling.quorum(settings, sampling.sample_size(settings, len(self.roll.members)))
+        if not self.roll.wait_for(needed):
+            endings.halt_if_stopped(self.host)
+            raise endings.deserted(self.roll, needed, settings)
+        sampled = sampling.sample(settings, self.roll.online(), number)
+        if self.privacy and not self.privacy.can_afford(sampled):
+            raise Halt("budget_spent", f"another round would pass epsilon {settings.dp_epsilon:g}")
+        # Amplification needs a release in every round, even of noise alone.
+        return sampled, needed if settings.dp_sampling == "none" else 0
