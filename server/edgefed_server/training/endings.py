@@ -88,8 +88,11 @@ def halt_if_diverged(outcome: RoundOutcome, state: State, settings: Settings, cl
     losses += [math.inf for why in outcome.scores.failed.values() if why == LOSS_NOT_FINITE]
     first = state.history[0]
     start = (first.server_loss if settings.test_data else first.client_loss) or 0.0
-    if losses and not median_low(losses) < _DIVERGED_LOSS * max(start, math.log(classes)):
-        raise _diverged(settings, outcome.number)
+    limit = _DIVERGED_LOSS * max(start, math.log(classes))
+    # A network that has blown up and died scores like guessing: only its training loss shows it.
+    for found in (losses, [update.loss for update in outcome.updates.good.values()]):
+        if found and not median_low(found) < limit:
+            raise _diverged(settings, outcome.number)
 
 
 def _diverged(settings: Settings, number: int) -> Halt:

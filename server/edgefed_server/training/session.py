@@ -84,10 +84,12 @@ class _Session:
         self.devices = Devices(host, setup, roll, self.compression)
         self.rows = ServerRows.open(host, setup, plan)
         self.exporter = Exporter(host, setup, roll, self.devices, self.rows)
-        self.privacy = setup.guarantee and PrivateRounds(
-            self.settings, setup.guarantee, plan.layout, host.ledger, setup.session,
-            simulated=host.simulation is not None,
-        )  # fmt: skip
+        self.privacy = None
+        if setup.guarantee:
+            simulated = host.simulation is not None
+            self.privacy = PrivateRounds(
+                self.settings, setup.guarantee, plan.layout, host.ledger, setup.session, simulated
+            )
         self.collector = Collector(host, self.settings, roll, self.devices, self.privacy)
 
     def first_state(self) -> State:
