@@ -27,7 +27,7 @@ def require_same_quantization(operator: Operator, tensor: Tensor) -> None:
 
 
 def _require_output(operator: Operator, levels: int, zero_point: int) -> None:
-    fits = (operator.output.scale, operator.output.zero_point) == (1 / levels, zero_point)
+    fits = (float(operator.output.scale), operator.output.zero_point) == (1 / levels, zero_point)
     require(fits, f"must have an output of scale 1/{levels} and zero point {zero_point}")
 
 
@@ -94,7 +94,7 @@ def _hard_swish(operator: Operator, x: Integers) -> Integers:
         return np.asarray((value * mantissa + 2**14) >> 15)
 
     def shift_left(value: Integers, bits: int) -> Integers:
-        return np.clip(value << bits, -(2**15), 2**15 - 1)
+        return np.asarray(np.clip(value << bits, -(2**15), 2**15 - 1))
 
     fine, fine_scale = x * 128, operator.inputs[0].scale / np.float32(128)
     to_output = factor_of(fine_scale / operator.output.scale)

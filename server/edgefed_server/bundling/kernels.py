@@ -44,7 +44,7 @@ def _windows(x: Integers, options: Any, size: Sequence[int], fill: int) -> Integ
         ]
         margins = [(0, 0), *((n // 2, n - n // 2) for n in overhangs), (0, 0)]
         x = np.pad(x, margins, constant_values=fill)
-    windows = sliding_window_view(x, spans, axis=(1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(x, spans, axis=(1, 2))
     return np.asarray(windows[:, :: strides[0], :: strides[1], :, :: gaps[0], :: gaps[1]])
 
 

@@ -68,7 +68,11 @@ def _relay_notices(settings: DeviceSettings, process: "subprocess.Popen[str]") -
         client.username_pw_set(settings.mqtt_user, settings.mqtt_password)
     if broker.scheme == "mqtts":
         client.tls_set()
-    client.on_connect = lambda *_: client.subscribe(f"edgefed/models/{settings.model}")
+
+    def subscribe(*_: object) -> None:
+        client.subscribe(f"edgefed/models/{settings.model}")
+
+    client.on_connect = subscribe
     client.on_message = lambda *_: process.send_signal(signal.SIGUSR1)
     client.connect_async(broker.hostname or "", broker.port or 0)
     client.loop_start()
