@@ -4,8 +4,13 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from edgefed_common.errors import EdgefedError, InputError
+
+Record = TypeVar("Record")
 
 Migrations = Sequence[Sequence[str]]
 """The statements that lead from each version to the next. Append one; never edit one."""
@@ -66,6 +71,16 @@ class Store:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
             connection.execute("COMMIT")
+
+    def decode(self, cell: str, record_type: type[Record]) -> Record:
+        """A cell that holds JSON. A newer edgefed may have stored a setting that this one lacks."""
+        try:
+            return msgspec.json.decode(cell, type=record_type)
+        except msgspec.DecodeError as error:
+            raise EdgefedError(
+                f"{self.path} is damaged, or was written by a newer edgefed ({error}); "
+                "upgrade, or restore a backup"
+            ) from None
 
 
 def _version(database: sqlite3.Connection) -> int:

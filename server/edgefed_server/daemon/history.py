@@ -41,7 +41,7 @@ class History:
         self._lock = threading.Lock()
         with store.reading() as database:
             rows = database.execute("SELECT id, entry FROM runs ORDER BY id").fetchall()
-        self._entries = {row["id"]: msgspec.json.decode(row["entry"], type=Entry) for row in rows}
+        self._entries = {row["id"]: store.decode(row["entry"], Entry) for row in rows}
 
     def entries(self) -> list[Entry]:
         """The oldest first."""

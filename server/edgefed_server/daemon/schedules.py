@@ -80,7 +80,7 @@ def _stored(store: Store) -> list[tuple[str, Schedule, float]]:
     return [
         (
             row["name"],
-            Schedule(msgspec.json.decode(row["job"], type=Job), row["every_s"]),
+            Schedule(store.decode(row["job"], Job), row["every_s"]),
             row["due"],
         )
         for row in rows

@@ -115,7 +115,7 @@ def enrolled(store: Store) -> list[Enrolled]:
             row["joined"],
             bool(row["revoked"]),
             row["last_seen"],
-            msgspec.json.decode(row["description"] or "{}", type=Description),
+            store.decode(row["description"] or "{}", Description),
         )
         for row in rows
     ]
