@@ -20,7 +20,8 @@ def content_of(body: bytes) -> RecordDict:
 
 def body_of(message: Message) -> bytes:
     """The body of a message that is no error. It is empty if the message is not one of ours."""
-    body = message.content.config_records.get(_RECORD, ConfigRecord()).get("body")
+    record = message.content.get(_RECORD)
+    body = record.get("body") if isinstance(record, ConfigRecord) else None
     return body if isinstance(body, bytes) else b""
 
 
