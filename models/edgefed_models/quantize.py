@@ -37,8 +37,9 @@ INT8_OPERATORS = {*_CHANNEL_AXES, *_SAME_GRID, *_OWN_GRID, *_FIXED_GRIDS}
 _MAX_CLUSTERS = 255
 _MAX_CHANNEL_SPREAD = 32
 _NARROWEST_RANGE = 1e-3
-"""XNNPACK refuses an output far finer than its inputs, as a nearly dead layer's would be."""
 _MAX_BIAS = 2**30
+_MAX_RESCALE = 64
+_LEAST_SCALE = np.float32(1e-12)
 
 
 def quantize(float32: bytes, ranges: Ranges) -> bytes:
@@ -139,6 +140,14 @@ class _Quantizer:
                 if len(given) == 1 and _covers(given[0], min(lows), max(highs)):
                     grid = given[0]
                 self.grids.update(dict.fromkeys(group, grid))
+        # A dead or diverged layer's output can be far finer than its inputs, which runtimes refuse.
+        for operator in filter(self._has_int8_form, self.operators):
+            if (axis := _CHANNEL_AXES.get(self.file.name_of(operator))) is not None:
+                scales = self._weights(operator.inputs, axis)[-1]
+                finest = self.grids[operator.inputs[0]][0] * float(scales.max()) / _MAX_RESCALE
+                scale, zero_point = self.grids[operator.outputs[0]]
+                grid = max(scale, finest), zero_point
+                self.grids.update(dict.fromkeys(groups[operator.outputs[0]], grid))
 
     def _rewrite(self, operator: Any) -> None:
         file, name = self.file, self.file.name_of(operator)
@@ -182,7 +191,8 @@ class _Quantizer:
             self.as_int8[index] = self.file.add_constant(stored, _parameters(scale, zero_point))
         return self.as_int8[index]
 
-    def _weighted_inputs(self, inputs: Any, axis: int) -> list[int]:
+    def _weights(self, inputs: Any, axis: int) -> tuple[Floats, Floats, Floats]:
+        """An operator's kernel and bias, and scales for the kernel at which the bias fits too."""
         x, kernel_index, *rest = self._floats(inputs)
         kernel = self.file.floats(kernel_index)
         assert kernel is not None
@@ -191,7 +201,13 @@ class _Quantizer:
         input_scale = np.float32(self.grids[x][0])
         scales = _kernel_scales(kernel, axis)
         least = np.abs(bias) / (input_scale * _MAX_BIAS)
-        scales = np.maximum(scales, least if len(scales) > 1 else least.max())
+        least = np.maximum(least, _LEAST_SCALE)
+        return kernel, bias, np.maximum(scales, least if len(scales) > 1 else least.max())
+
+    def _weighted_inputs(self, inputs: Any, axis: int) -> list[int]:
+        x, kernel_index = self._floats(inputs)[:2]
+        kernel, bias, scales = self._weights(inputs, axis)
+        input_scale = np.float32(self.grids[x][0])
         # A recurrent kernel serves every time step, and is stored once.
         key = (kernel_index, scales.tobytes())
         if key not in self.kernels:

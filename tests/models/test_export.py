@@ -4,6 +4,8 @@ import gzip
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from edgefed_common.engine import Instructions
 from edgefed_common.errors import EdgefedError
@@ -67,9 +69,9 @@ def test_the_int8_file_has_five_plain_operators_and_takes_one_row(bean_cnn):
     expected = {"RESHAPE", "CONV_2D", "MAX_POOL_2D", "FULLY_CONNECTED", "SOFTMAX"}
     assert set(operators_of(int8)) == expected
     interpreter = open_interpreter(int8)
-    (given,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
-    assert (list(given["shape"]), list(result["shape"])) == ([1, 16], [1, 7])
-    assert given["dtype"] == result["dtype"] == np.int8
+    (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+    assert (list(source["shape"]), list(result["shape"])) == ([1, 16], [1, 7])
+    assert source["dtype"] == result["dtype"] == np.int8
 
 
 @pytest.mark.parametrize(("name", "limit"), [("bean-cnn", 4_000), ("bean-cnn-large", 25_000)])
@@ -102,6 +104,16 @@ def test_a_model_of_zeros_still_exports(bean_cnn):
     int8 = bean_cnn.files(X, np.zeros_like(bean_cnn.weights))["int8"]
     np.testing.assert_allclose(classify(int8, X), 1 / 7, atol=0.01)
     np.testing.assert_allclose(run_on_micro(int8, X[:3]), 1 / 7, atol=0.01)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(st.lists(st.sampled_from([0, 1e-30, 1e-6, 1, 1e3, 1e7, -1e7]), min_size=8, max_size=8))
+def test_dead_and_diverged_layers_still_give_a_file_that_runs(bean_cnn, factors):
+    weights = np.abs(bean_cnn.weights) + np.float32(0.01)
+    for tensor, factor in zip(bean_cnn.plan.layout.split(weights), factors, strict=True):
+        tensor *= factor
+    int8 = bean_cnn.files(X[:20], weights)["int8"]
+    assert classify(int8, X[:2]).shape == run_on_micro(int8, X[:2]).shape == (2, 7)
 
 
 def test_batch_normalization_and_relu_fold_into_the_convolution():

@@ -73,7 +73,9 @@ def sequence_layers():
 
 def image_layers():
     names = ("batch norm on images", "concatenate", "zero padding", "max pooling 2d same")
-    steps = steps_of(*names, "separable2d", "relu6", "average pooling 2d same", "global max 2d")
+    steps = steps_of(
+        *names, "separable2d", ACTIVATIONS[0], "average pooling 2d same", "global max 2d"
+    )
     return model_of(IMAGE, *steps), IMAGE, 0
 
 

@@ -26,9 +26,11 @@ from edgefed_common.errors import EdgefedError
 BEAN_MODELS = ("bean-cnn", "bean-cnn-large")
 
 _WARM_UPS = 2
-_ENVIRONMENT = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
-) | {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1") | {
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+}
 
 
 def compare_epochs(models: Sequence[str] = tuple(CASES), repeats: int = 9) -> dict[str, Any]:
@@ -86,7 +88,7 @@ def _worker(engine: str) -> Iterator["subprocess.Popen[str]"]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=os.environ | _ENVIRONMENT,
+        env=os.environ | ONE_THREAD,
         text=True,
     ) as worker:
         try:
