@@ -1,0 +1,105 @@
+"""The commands of the README, the tutorial and the Python page, as they stand in those files."""
+
+import ast
+import csv
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from edgefed_agent.home import SERVICE_FOLDER
+from tests.conftest import ROOT
+from tests.manual.pages import FENCE, blocks, environment, page, run_in_one_shell
+
+TUTORIAL, _, REAL_DATA = page("docs/tutorial.md").partition("## Real data")
+WRITE_PUMP_CSV = blocks(TUTORIAL, "sh")[0]
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def share_right(predictions, labelled):
+    pairs = list(zip(predictions, rows(labelled), strict=True))
+    return sum(prediction == row["state"] for prediction, row in pairs) / len(pairs)
+
+
+def without_figures(text):
+    return re.sub(r"\s*\d[\d.,]*", " N", text.strip())
+
+
+@pytest.mark.programs("make", "gcc")
+def test_the_tutorial_leads_from_a_csv_to_a_device_and_prints_what_it_shows(tmp_path):
+    printed = iter(run_in_one_shell(blocks(TUTORIAL, "sh"), tmp_path))
+    for language, content in FENCE.findall(TUTORIAL):
+        if language == "sh":
+            output = next(printed)
+        else:
+            assert without_figures(content) in without_figures(output)
+
+    # The classes' means lie about 4 deviations apart, so the best possible score is about 95%.
+    assert summary(tmp_path / "runs/simulated")["test_accuracy"]["int8"] > 0.9
+    fleet = summary(tmp_path / "runs/fleet")
+    assert sorted(fleet["clients"]) == ["pump-0", "pump-1", "pump-2"]
+    assert fleet["client_accuracy"]["int8"] > 0.9
+    predictions = [row["prediction"] for row in rows(tmp_path / "predictions.csv")]
+    assert share_right(predictions, tmp_path / "devices/client-0.csv") > 0.9
+    assert not (tmp_path / ".local").exists()
+
+
+@pytest.mark.programs("make", "gcc")
+def test_the_readme_s_commands_simulate_train_a_fleet_and_classify(tmp_path):
+    commands = [code for code in blocks(page("README.md"), "sh") if not code.startswith("make")]
+    # A reader brings a file, and carries the token to a device once the server is up.
+    carried = r"until edgefed server status >&2; do sleep 1; done; token=$(\g<0>)"
+    commands = [re.sub(r"edgefed server invite \S+", carried, code) for code in commands]
+    commands = [code.replace("TOKEN", '"$token"') for code in commands]
+    if SERVICE_FOLDER.exists():  # That folder would be the default, and is a real agent's.
+        commands = [re.sub(r"edgefed-agent \w+", r"\g<0> --state-dir agent", c) for c in commands]
+    own_file = WRITE_PUMP_CSV.replace("pump.csv", "readings.csv")
+
+    _, simulated, fleet = run_in_one_shell([own_file, *commands], tmp_path)
+
+    _, _, table = simulated.partition("prediction,confidence\n")
+    predictions = [line.split(",")[0] for line in table.splitlines()]
+    assert share_right(predictions, tmp_path / "readings.csv") > 0.9
+    answers = [json.loads(line) for line in fleet.splitlines() if line.startswith("{")]
+    assert share_right([answer["label"] for answer in answers], tmp_path / "readings.csv") > 0.9
+
+
+def test_the_python_page_s_example_trains_and_predicts(tmp_path):
+    [code] = blocks(page("docs/python.md"), "python")
+    line = [sys.executable, "-c", code]
+    done = subprocess.run(
+        line, cwd=tmp_path, env=environment(tmp_path), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    accuracies, predictions = map(ast.literal_eval, done.stdout.splitlines()[-2:])
+    assert accuracies["float32"] > 0.8
+    assert predictions == ["0"] * 5  # The wines come sorted by class.
+
+
+def test_the_tutorial_s_wisdm_command_is_the_measured_experiment(tmp_path, shared_data):
+    [command] = blocks(REAL_DATA, "sh")
+    words = shlex.split(command.replace("\\\n", ""))
+    name = words[words.index("--data") + 1]
+    (tmp_path / name).symlink_to(shared_data / "wisdm" / name)
+
+    run_in_one_shell([command], tmp_path)
+
+    result = summary(tmp_path / "runs/wisdm")
+    sweep = tomllib.loads((ROOT / "experiments/wisdm.toml").read_text())
+    measured = sweep["settings"] | sweep["cases"]["federated"]
+    del measured["data"]
+    assert result["data"]["partition"] == measured.pop("partition")
+    assert {key: result["settings"][key] for key in measured} == measured
+    assert result["data"]["clients"] == 36
+    assert result["test_accuracy"]["float32"] > 0.8
