@@ -49,7 +49,7 @@ def test_the_run_config_takes_numbers_text_and_zero(tmp_path):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"out": ""}, 'needs out="PATH"'),
+        ({"out": ""}, "run config is wrong: .* missing required field `out`"),
         ({"out": "runs/a"}, "absolute path"),
         ({"test-data": "test.csv"}, "test-data is 'test.csv'; give an absolute path"),
         ({"rounds": 0}, "rounds cannot be 0"),
@@ -85,7 +85,7 @@ def test_a_node_keeps_one_training_sessions_rows_from_message_to_message(tmp_pat
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({}, 'node config needs data="PATH"'),
+        ({}, "node config is wrong: .* missing required field `data`"),
         ({"data": "rows.csv"}, "absolute path"),
         ({"data": "/rows.csv", "engine": "torch"}, "engine"),
         ({"data": "/rows.csv", "threads": 0}, "threads"),

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from edgefed_common.data import DataOptions
-from edgefed_common.errors import InputError, suggestion
+from edgefed_common.errors import InputError
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 
@@ -23,10 +23,6 @@ def take(values: dict[str, Any], part: type[Part], source: str) -> Part:
     try:
         return msgspec.convert(own, part, strict=False)
     except msgspec.ValidationError as error:
-        missing = [f.name for f in msgspec.structs.fields(part) if f.required and f.name not in own]
-        if missing:
-            hint = suggestion(missing[0], values).replace("did you mean", "it has")
-            raise InputError(f'the {source} needs {missing[0]}="PATH"{hint.rstrip("?")}') from None
         raise InputError(f"the {source} is wrong: {error}") from None
 
 
