@@ -15,8 +15,10 @@ from edgefed_server.config import Config
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.history import Entry, History
 from edgefed_server.daemon.jobs import Job, Schedule
+from edgefed_server.daemon.journal import Journal
 from edgefed_server.daemon.runner import Runner
 from edgefed_server.daemon.status import Run
+from edgefed_server.events import RoundDone, Waiting
 from edgefed_server.publishing.catalog import Catalog
 from edgefed_server.state import ServerState
 
@@ -105,6 +107,17 @@ def test_the_history_stays_bounded_and_keeps_each_schedule_s_last_run(state, tmp
     reopened = History(state.store)
     assert len(reopened.entries()) == 101
     assert reopened.last_scheduled()["weekly"].state == "failed"
+
+
+def test_a_follower_gets_each_round_s_clients_and_a_status_only_the_newest():
+    journal = Journal(Settings())
+    journal.add(Waiting([], ["pi"], 1, 30))
+    for number in range(3):
+        journal.add(RoundDone(number, ["pi"], None, None))
+    events, cursor = journal.since(0)
+    assert [event.clients for event in events] == [["pi"]] * 3
+    assert journal.since(cursor) == ([], cursor)
+    assert [event.clients for event in journal.outline()] == [[], [], ["pi"]]
 
 
 def test_a_fault_in_one_run_is_reported_and_the_next_still_runs(state, tmp_path):

@@ -30,3 +30,14 @@ class Journal:
         with self._lock:
             events, end = self._events[cursor:], len(self._events)
         return [e for e in events if not isinstance(e, Waiting) or e is events[-1]], end
+
+    def outline(self) -> list[Event]:
+        """Every event, with the clients of the newest round alone: a status is asked for often."""
+        events, _ = self.since(0)
+        newest = next((event for event in reversed(events) if isinstance(event, RoundDone)), None)
+        return [
+            replace(event, clients=[])
+            if isinstance(event, RoundDone) and event is not newest
+            else event
+            for event in events
+        ]

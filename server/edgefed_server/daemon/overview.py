@@ -63,7 +63,7 @@ class Overview:
             delta=_DELTA,
             running=next((run for run in runs if run.state == "running"), None),
             settings=journal.settings if journal else None,
-            events=journal.since(0)[0] if journal else [],
+            events=journal.outline() if journal else [],
             queued=[run for run in runs if run.state == "queued"],
             past=[run for run in reversed(runs) if run.over][:_PAST_RUNS],
             schedules=planned,

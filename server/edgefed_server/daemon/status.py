@@ -92,7 +92,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     events: list[Event]
     """Both are of the running training session, or else of the last one since the daemon started.
 
-    Only the newest rounds keep their `clients`, and a `Waiting` stays only while it is last.
+    Only the newest round keeps its `clients`, and a `Waiting` stays only while it is last.
     """
     queued: list[Run]
     past: list[Run]

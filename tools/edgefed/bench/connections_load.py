@@ -84,7 +84,7 @@ async def _drive(
     phases = [await phase("connected", _ROUNDS)]
     for task in serving:
         task.cancel()
-    await asyncio.to_thread(wait_until, lambda: not fleet.online(), "all to leave", poll_s=0.5)
+    await asyncio.to_thread(wait_until, lambda: not fleet.online(), "all to leave", poll_s=1)
     serving = connect()
     phases.append(await phase("reconnected", _ROUNDS))
     phases.append(await phase("server restarted", 1, restart))
@@ -100,7 +100,7 @@ async def _drive(
 
 def _train(fleet: LocalFleet, name: str, count: int, rounds: int) -> dict[str, Any]:
     began = time.monotonic()
-    wait_until(lambda: len(fleet.online()) == count, "all to connect", _PATIENCE_S, poll_s=0.5)
+    wait_until(lambda: len(fleet.online()) == count, "all to connect", _PATIENCE_S, poll_s=1)
     connect_s, cpu_before = time.monotonic() - began, cpu_seconds(fleet.server.pid)
     settings = Settings(rounds=rounds, min_clients=count, early_stop_window=0)
     folder = RunFolder(fleet.folder / name)
