@@ -22,6 +22,8 @@ def main() -> None:
     output = os.fdopen(os.dup(1), "wb")
     # What TensorFlow prints must not mix with the answer.
     os.dup2(2, 1)
+    # Keras imports these if they happen to be installed, at a cost of 160 MB and 2 s.
+    sys.modules.update(dict.fromkeys(("matplotlib", "pandas", "scipy", "sklearn")))  # type: ignore[arg-type]
     from edgefed_models.child.work import do
 
     try:
