@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+OLD_RUNTIME := build/tflite-runtime
 
 .PHONY: setup demo test lint constraints
 
@@ -18,8 +19,14 @@ $(READY): pyproject.toml constraints.txt
 demo: setup
 	$(BIN)/edgefed demo
 
+# What a 32-bit Pi runs plans on. It has wheels for Python 3.11 alone; without that, its test is skipped.
+$(OLD_RUNTIME)/complete: | $(READY)
+	-$(BIN)/uv venv --quiet --clear --no-python-downloads --python 3.11 $(OLD_RUNTIME) && \
+		$(BIN)/uv pip install --quiet --python $(OLD_RUNTIME)/bin/python \
+			tflite-runtime==2.14.0 numpy==1.26.4 msgspec && touch $@
+
 # This includes tests/firmware, which `make -C firmware_esp32 test` runs alone.
-test: setup
+test: setup $(OLD_RUNTIME)/complete
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: setup

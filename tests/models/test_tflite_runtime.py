@@ -2,8 +2,6 @@
 
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +13,6 @@ from tests.models.layer_cases import ACTIVATIONS, CASES, IMAGE, TOKENS, VOCABULA
 from tests.models.workbench import Built, random_rows
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
-
-PACKAGES = ("tflite-runtime==2.14.0", "numpy==1.26.4", "msgspec")
 
 ON_THE_DEVICE = """
 import sys
@@ -48,17 +44,11 @@ np.savez(
 @pytest.fixture(scope="module")
 def old_python():
     folder = ROOT / "build" / "tflite-runtime"
-    python, uv = folder / "bin" / "python", Path(sys.executable).with_name("uv")
     if not (folder / "complete").exists():
-        commands = [
-            [uv, "venv", "--clear", "--python", sys.executable, folder],
-            [uv, "pip", "install", "--python", python, *PACKAGES],
-        ]
-        for command in commands:
-            if not uv.exists() or subprocess.run(command, capture_output=True).returncode:
-                skip_unless_ci("needs uv, Python 3.11 and a package index to get tflite-runtime")
-        (folder / "complete").touch()
-    return python
+        skip_unless_ci(
+            "needs the program python3.11, with which `make test` installs tflite-runtime"
+        )
+    return folder / "bin" / "python"
 
 
 def steps_of(*names):
