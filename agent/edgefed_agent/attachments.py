@@ -1,7 +1,7 @@
 """Plans, schemas and model files, which the server sends once and then names by digest."""
 
 import threading
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 
 from edgefed_common.messages import digest
 
@@ -15,8 +15,8 @@ class MissingAttachmentsError(Exception):
 class Attachments:
     """The few used last. Losing them is harmless: the server sends them again when asked."""
 
-    def __init__(self, store: MutableMapping[str, bytes] | None = None) -> None:
-        self._store = {} if store is None else store
+    def __init__(self) -> None:
+        self._store: dict[str, bytes] = {}
         self._lock = threading.Lock()
 
     def get(self, digests: list[str], arrived: Iterable[bytes]) -> list[bytes]:

@@ -7,28 +7,20 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
-import msgspec
 import numpy as np
 
 from edgefed_agent.board import board_name
 from edgefed_agent.engines import Engines
 from edgefed_agent.meter import Meter
 from edgefed_common.batches import epoch_chunks
-from edgefed_common.data import LocalData
 from edgefed_common.engine import Instructions, Labels, Positions, Rows
-from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats
 from edgefed_common.litert import time_phases
-from edgefed_common.messages import BenchReply, BenchRequest, Phase
-from edgefed_common.packing import unpack_weights
+from edgefed_common.messages import BenchReply, Phase
 from edgefed_common.plan import Plan
-from edgefed_common.schema import Schema
 from edgefed_common.workload import Workload
-
-if TYPE_CHECKING:
-    from edgefed_agent.device import Device
 
 _MOST_EPOCH_BATCHES = 128
 _GENERATED_VALUES = 250_000
@@ -120,17 +112,3 @@ def _seconds(work: Callable[[int], None], batches: int) -> float:
     started = time.perf_counter()
     work(batches)
     return time.perf_counter() - started
-
-
-def answer(device: "Device", request: BenchRequest, data: LocalData) -> BenchReply:
-    """The server's form, on the device's own rows."""
-    if reason := device.objection():
-        raise EdgefedError(reason)
-    digests = [request.schema, request.plan]
-    if device.engines.name == "keras":
-        digests.append(request.keras)
-    schema, plan, *keras = device.attachments.get(digests, request.attachments)
-    weights = unpack_weights(request.weights, Plan.from_bytes(plan).layout)
-    workload = Workload("", plan, request.phases, b"".join(keras), weights.tobytes())
-    rows = data.training(msgspec.msgpack.decode(schema, type=Schema))
-    return measure(workload, rows, device.engines, device.meter, request.seconds, device.cancelled)

@@ -46,12 +46,12 @@ def try_reading(data: DataSet, state: State) -> Survey:
 
 def describe(survey: Survey) -> str:
     return (
-        f"{survey.training_rows + survey.held_out_rows:,} rows, {len(survey.features):,} features, "
+        f"{survey.rows:,} rows, {len(survey.features):,} features, "
         f"{len(survey.class_counts):,} classes"
     )
 
 
 def cautions(survey: Survey, min_rows: int) -> list[str]:
-    if survey.training_rows + survey.held_out_rows >= min_rows:
+    if survey.rows >= min_rows:
         return list(survey.warnings)
     return [*survey.warnings, f"the device sits out until it has {min_rows} rows (--min-rows)"]

@@ -8,6 +8,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from edgefed_agent import bench
 from edgefed_agent.attachments import Attachments
 from edgefed_agent.engines import Engines
 from edgefed_agent.meter import Meter
@@ -18,6 +19,7 @@ from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Layout
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.packing import pack_update, training_mask, unpack_weights
+from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.scoring import (
     LogProbabilities,
@@ -26,6 +28,7 @@ from edgefed_common.scoring import (
     exported,
     score_rows,
 )
+from edgefed_common.workload import Workload
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Device:
 
     def answer(self, request: messages.Request) -> messages.Reply:
         data = self.open_data(request.session, request.dataset)
-        if data.survey().training_rows + data.survey().held_out_rows < self.min_rows:
+        if data.survey().rows < self.min_rows:
             raise EdgefedError(f"it has fewer than {self.min_rows} rows, too few to report on")
         match request:
             case messages.TrainRequest():
@@ -63,9 +66,7 @@ class Device:
                     self.keep(request.model, schema)
                 return self._score(exported(request.model), schema, data)
             case messages.BenchRequest():
-                from edgefed_agent import bench
-
-                return bench.answer(self, request, data)
+                return self._bench(request, data)
             case _:
                 return messages.SurveyReply(self.name, self.engines.name, data.survey())
 
@@ -92,18 +93,33 @@ class Device:
         loss, confusion = score_rows(model, data.held_out(schema), len(schema.classes))
         return messages.ScoreReply(loss, confusion_cells(confusion), usage())
 
+    def _bench(self, request: messages.BenchRequest, data: LocalData) -> messages.BenchReply:
+        if reason := self.objection():
+            raise EdgefedError(reason)
+        schema, plan, keras = self._attached(request)
+        weights = unpack_weights(request.weights, Plan.from_bytes(plan).layout)
+        workload = Workload("", plan, request.phases, keras, weights.tobytes())
+        rows = data.training(schema)
+        return bench.measure(
+            workload, rows, self.engines, self.meter, request.seconds, self.cancelled
+        )
+
     def _schema(self, request: messages.FileRequest) -> Schema:
         (schema,) = self.attachments.get([request.schema], request.attachments)
         return msgspec.msgpack.decode(schema, type=Schema)
 
     def _load(self, request: messages.WeightsRequest) -> tuple[Schema, Engine, Layout, Floats]:
+        schema, plan, keras = self._attached(request)
+        engine, layout = self.engines.load(plan, keras)
+        return schema, engine, layout, unpack_weights(request.weights, layout)
+
+    def _attached(self, request: messages.WeightsRequest) -> tuple[Schema, bytes, bytes]:
+        """The schema, the plan and the .keras file, which is empty unless the engine needs it."""
         digests = [request.schema, request.plan]
         if self.engines.name == "keras":
             digests.append(request.keras)
-        schema, *model = self.attachments.get(digests, request.attachments)
-        engine, layout = self.engines.load(*model)
-        weights = unpack_weights(request.weights, layout)
-        return msgspec.msgpack.decode(schema, type=Schema), engine, layout, weights
+        schema, plan, *keras = self.attachments.get(digests, request.attachments)
+        return msgspec.msgpack.decode(schema, type=Schema), plan, b"".join(keras)
 
 
 def _with_own_seed(instructions: Instructions, rows: Rows) -> Instructions:

@@ -15,6 +15,7 @@ from edgefed_agent.link import Membership
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import write_atomically
 from edgefed_common.schema import Schema
+from edgefed_common.stored import to_json
 
 VERSION = 1
 
@@ -83,9 +84,7 @@ class State:
         return _read(self.model_file, KeptModel, "the next training session replaces it")
 
     def save(self, joined: Joined) -> None:
-        write_atomically(
-            self.joined_file, msgspec.json.format(msgspec.json.encode(joined)), private=True
-        )
+        write_atomically(self.joined_file, to_json(joined), private=True)
 
     def keep_model(self, tflite: bytes, schema: Schema) -> None:
         content = msgspec.json.encode(KeptModel(tflite, schema))

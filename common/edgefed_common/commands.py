@@ -1,14 +1,19 @@
-"""How both commands start: subcommands load when used, and failures end in one message."""
+"""What both commands share: subcommands that load when used, --json, one message a failure."""
 
 import importlib
+import json
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
 from edgefed_common.errors import EdgefedError
+
+Command = Callable[..., Any]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 class LazyGroup(click.Group):
@@ -31,6 +36,19 @@ class LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, line) for name, (_, line) in self._lazy.items()])
+
+
+def with_flags(command: Command, flags: Sequence[Callable[[Command], Command]]) -> Command:
+    """Add click's options, which help then lists in this order."""
+    for flag in reversed(flags):
+        flag(command)
+    return command
+
+
+def echo_json(value: object) -> None:
+    import msgspec
+
+    click.echo(json.dumps(value, indent=2, default=msgspec.to_builtins))
 
 
 def run_command(command: click.Command) -> None:

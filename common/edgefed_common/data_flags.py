@@ -1,10 +1,11 @@
 """The flags that say how a data file is read, for every command that reads one."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import click
+
+from edgefed_common.commands import Command, with_flags
 
 _FLAGS = (
     click.option("--label", metavar="COL", help="The column to predict.  [default: found]"),
@@ -25,7 +26,7 @@ _FLAGS = (
 )
 
 
-def data_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+def data_flags(command: Command) -> Command:
     """Add the flags to a command, which gets them as one argument, `options: DataOptions`."""
 
     @functools.wraps(command)
@@ -37,6 +38,4 @@ def data_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         options = DataOptions(drop=tuple(filter(None, names)), **given)
         return command(*args, options=options, **kwargs)
 
-    for flag in reversed(_FLAGS):
-        flag(with_options)
-    return with_options
+    return with_flags(with_options, _FLAGS)

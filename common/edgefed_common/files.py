@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from edgefed_common.errors import InputError
+
 
 def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
     """Replace `path` in one step. A private file is readable by its owner alone."""
@@ -31,6 +33,19 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def check_writable(folder: Path) -> None:
+    """Refuse, before any work is done, an --out folder that can be neither made nor written in."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file; give a folder for --out")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write in {nearest}; choose another --out")
+
+
 def cache_folder() -> Path:
     """Where plans and downloads are kept. Anything in it can be deleted at any time."""
     return Path(os.environ.get("EDGEFED_CACHE") or platformdirs.user_cache_dir("edgefed"))
+
+
+def may_download() -> bool:
+    return os.environ.get("EDGEFED_OFFLINE", "") in ("", "0")

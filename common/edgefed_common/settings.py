@@ -65,7 +65,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     # Aggregation
     strategy: Strategy = "fedavg"
     weighting: Literal["examples", "uniform"] = "examples"
-    max_weight_ratio: Annotated[float, Meta(ge=1)] = 10.0
+    max_weight_ratio: Annotated[float, Meta(ge=1, le=1e30)] = 10.0
     server_learning_rate: Positive | None = None
     server_momentum: BelowOne | None = None
     server_beta2: BelowOne = 0.99
@@ -101,6 +101,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def private(self) -> bool:
         return self.dp_noise is not None or self.dp_epsilon is not None
+
+    @property
+    def devices_needed(self) -> int:
+        """How many must be there to start."""
+        return max(self.min_clients, len(set(self.devices)))
 
     @property
     def longest_wait_s(self) -> float:

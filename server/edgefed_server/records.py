@@ -68,6 +68,11 @@ class FileResult(msgspec.Struct, frozen=True):
     test: Score | None
     clients: Score | None
 
+    @property
+    def score(self) -> Score | None:
+        """The one to quote: on the test rows if there are any, and else on the held-out rows."""
+        return self.test or self.clients
+
 
 class ClientResult(msgspec.Struct, frozen=True):
     """How the exported float32 file does on one client's held-out rows."""

@@ -13,27 +13,23 @@ import msgspec
 
 from edgefed_common.data import csv_cell
 from edgefed_common.errors import InputError
-from edgefed_common.files import write_atomically
+from edgefed_common.files import check_writable, write_atomically
 from edgefed_common.schema import Schema
+from edgefed_common.stored import read_json, to_json
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_server.records import RUN_FORMAT, ClientRecord, RoundRecord, Summary
 
 Record = TypeVar("Record", RoundRecord, ClientRecord)
-Stored = TypeVar("Stored")
+
+SUMMARY = "summary.json"
+SCHEMA = "model.json"
+KERAS = "model.keras"
+TFLITE: dict[Precision, str] = {precision: f"model.{precision}.tflite" for precision in PRECISIONS}
+CURVES = "curves.png"
+REPORT = "report.html"
 
 _TABLES: dict[str, type[msgspec.Struct]] = {"metrics.csv": RoundRecord, "clients.csv": ClientRecord}
-_RESULTS = (
-    "summary.json",
-    "model.json",
-    "model.keras",
-    *(f"model.{precision}.tflite" for precision in PRECISIONS),
-    "curves.png",
-    "report.html",
-)
-
-
-class _Format(msgspec.Struct):
-    format: int
+_RESULTS = (SUMMARY, SCHEMA, KERAS, *TFLITE.values(), CURVES, REPORT)
 
 
 @dataclass(frozen=True)
@@ -46,12 +42,8 @@ class RunFolder:
 
     def check_free(self, overwrite: bool) -> None:
         """Refuse, before any work is done, a folder that cannot take a new run."""
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file; give a folder for the run")
-        if not os.access(nearest, os.W_OK):
-            raise InputError(f"cannot write to {nearest}; choose another folder for the run")
-        if nearest == self.path and any(self.path.iterdir()) and not overwrite:
+        check_writable(self.path)
+        if self.path.exists() and any(self.path.iterdir()) and not overwrite:
             raise InputError(f"{self.path} is not empty; choose another --out, or add --overwrite")
 
     def start(self) -> None:
@@ -75,27 +67,27 @@ class RunFolder:
 
     def cut_back(self, lengths: dict[str, int]) -> None:
         """Forget what was appended after the last checkpoint, and an aborted run's summary."""
-        (self.path / "summary.json").unlink(missing_ok=True)
+        (self.path / SUMMARY).unlink(missing_ok=True)
         for name in _TABLES.keys() & lengths.keys():
             os.truncate(self.path / name, lengths[name])
 
     def write_model(self, schema: Schema, keras: bytes, files: dict[Precision, bytes]) -> None:
-        write_atomically(self.path / "model.keras", keras)
+        write_atomically(self.path / KERAS, keras)
         for precision, content in files.items():
-            write_atomically(self.path / f"model.{precision}.tflite", content)
-        self._write_json("model.json", {"format": RUN_FORMAT, **msgspec.structs.asdict(schema)})
+            write_atomically(self.path / TFLITE[precision], content)
+        write_atomically(self.path / SCHEMA, schema_json(schema))
 
     def write_summary(self, summary: Summary) -> None:
-        self._write_json("summary.json", summary)
+        write_atomically(self.path / SUMMARY, to_json(summary))
 
     def model(self, precision: Precision) -> bytes:
         return self._file(f"model.{precision}.tflite").read_bytes()
 
     def schema(self) -> Schema:
-        return self._read_json("model.json", Schema)
+        return read_json(self._file(SCHEMA), Schema, RUN_FORMAT)
 
     def summary(self) -> Summary:
-        return self._read_json("summary.json", Summary)
+        return read_json(self._file(SUMMARY), Summary, RUN_FORMAT)
 
     def rounds(self) -> list[RoundRecord]:
         return list(self._read_csv("metrics.csv", RoundRecord))
@@ -103,28 +95,20 @@ class RunFolder:
     def clients(self) -> Iterator[ClientRecord]:
         return self._read_csv("clients.csv", ClientRecord)
 
-    def _write_json(self, name: str, value: object) -> None:
-        write_atomically(self.path / name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
-
     def _file(self, name: str) -> Path:
         if not (self.path / name).is_file():
             raise InputError(f"{self.path} is not the folder of a finished run: it has no {name}")
         return self.path / name
-
-    def _read_json(self, name: str, stored_type: type[Stored]) -> Stored:
-        content = self._file(name).read_bytes()
-        try:
-            if msgspec.json.decode(content, type=_Format).format > RUN_FORMAT:
-                raise InputError(f"{self.path} was written by a newer edgefed; upgrade to open it")
-            return msgspec.json.decode(content, type=stored_type)
-        except msgspec.DecodeError as error:
-            raise InputError(f"{self.path / name} is damaged: {error}") from None
 
     def _read_csv(self, name: str, record_type: type[Record]) -> Iterator[Record]:
         with self._file(name).open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
                 filled = {column: cell for column, cell in row.items() if cell}
                 yield msgspec.convert(filled, record_type, strict=False)
+
+
+def schema_json(schema: Schema) -> bytes:
+    return to_json({"format": RUN_FORMAT, **msgspec.structs.asdict(schema)})
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> bytes:

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from edgefed_common.data import Survey
 from edgefed_common.data.holdout import FAR_DEVIATIONS
-from edgefed_common.data.names import listing
 from edgefed_common.data.table import fit_columns
 from edgefed_common.schema import Schema
+from edgefed_common.wording import quoted
 
 Doubles = NDArray[np.float64]
 
@@ -147,7 +147,7 @@ class FleetStatistics:
 
     def _names(self, columns: NDArray[np.bool_]) -> str:
         names = [self._features[column] for column in np.flatnonzero(columns)]
-        return f"{'column' if len(names) == 1 else 'columns'} {listing(names)}"
+        return f"{'column' if len(names) == 1 else 'columns'} {quoted(names)}"
 
 
 def _inner_range(values: Doubles) -> tuple[float, float]:

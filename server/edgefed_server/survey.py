@@ -9,17 +9,12 @@ import numpy as np
 from edgefed_common.data import Survey
 from edgefed_common.data.holdout import FAR_DEVIATIONS
 from edgefed_common.data.limits import MAX_CLASSES
-from edgefed_common.data.names import (
-    are_positional,
-    fold,
-    listing,
-    natural_order,
-    usual_spellings,
-)
+from edgefed_common.data.names import are_positional, fold, natural_order, usual_spellings
 from edgefed_common.data.survey import MAX_WARNING_CHARACTERS, MAX_WARNINGS, flaw
 from edgefed_common.data.table import fit_columns
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
+from edgefed_common.wording import listed, printable, quoted
 from edgefed_server.scaling import OTHER_SCALE, FleetStatistics
 
 
@@ -58,10 +53,10 @@ def agree_schema(
 
     classes = _classes(fleet.surveys, outline.classes)
     if fixed and len(classes) > len(fixed.classes):
-        notices.append(f"the model gains new classes: {listing(classes[len(fixed.classes) :])}")
+        notices.append(f"the model gains new classes: {quoted(classes[len(fixed.classes) :])}")
     if len(classes) < 2:
         raise InputError(
-            f"training needs at least two classes, but every row is {listing(classes)}; "
+            f"training needs at least two classes, but every row is {quoted(classes)}; "
             f"check the label column, which --label sets{fleet.reasons()}"
         )
     schema = Schema(
@@ -118,14 +113,11 @@ def _devices_warnings(surveys: Mapping[str, Survey]) -> list[str]:
     senders = defaultdict(list)
     for name, survey in surveys.items():
         for text in dict.fromkeys(survey.warnings[:MAX_WARNINGS]):
-            printable = "".join(filter(str.isprintable, text[:MAX_WARNING_CHARACTERS]))
-            senders[printable].append(name)
-    notices = []
-    for text, names in senders.items():
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        everyone = len(names) == len(surveys) > 1
-        notices.append(text if everyone else f"{', '.join(names[:3])}{more}: {text}")
-    return notices
+            senders[printable(text, MAX_WARNING_CHARACTERS)].append(name)
+    return [
+        text if len(names) == len(surveys) > 1 else f"{listed(names, 3)}: {text}"
+        for text, names in senders.items()
+    ]
 
 
 def _outline(surveys: Mapping[str, Survey], notices: list[str]) -> Schema:
@@ -143,10 +135,10 @@ def _outline(surveys: Mapping[str, Survey], notices: list[str]) -> Schema:
     rare = [spellings[key] for key in keys if 2 * votes[key] <= len(voters)]
     if not features:
         raise InputError(
-            f"most devices share none of the columns {listing(rare)}; give their files one header"
+            f"most devices share none of the columns {quoted(rare)}; give their files one header"
         )
     if rare:
-        notices.append(f"left out columns that half of the devices or more lack: {listing(rare)}")
+        notices.append(f"left out columns that half of the devices or more lack: {quoted(rare)}")
     width = len(features)
     scaling = ((0.0,) * width, (1.0,) * width) if vocabulary else ((), ())
     return Schema(features, (), *scaling, (*steps, width), vocabulary)
@@ -157,7 +149,7 @@ def _matched_by_position(surveys: Mapping[str, Survey], outline: Schema) -> list
     others = [name for name, survey in surveys.items() if are_positional(survey.features) == named]
     if not others or len(outline.shape) > 1:
         return []
-    return [f"matched the columns of {listing(others)} by position, for want of a header"]
+    return [f"matched the columns of {quoted(others)} by position, for want of a header"]
 
 
 def _with_scaling(outline: Schema, statistics: FleetStatistics, notices: list[str]) -> Schema:
@@ -167,7 +159,7 @@ def _with_scaling(outline: Schema, statistics: FleetStatistics, notices: list[st
         raise InputError("no feature varies: every row has the same values")
     kept = varies | (len(outline.shape) > 1)  # A window or an image keeps its shape.
     if constant := [name for name, keep in zip(outline.features, kept, strict=True) if not keep]:
-        notices.append(f"left out columns that never vary in the fleet: {listing(constant, 20)}")
+        notices.append(f"left out columns that never vary in the fleet: {quoted(constant, 20)}")
     features = tuple(name for name, keep in zip(outline.features, kept, strict=True) if keep)
     scale = np.where(varies, deviation, 1)
     shape = (*outline.shape[:-1], len(features))

@@ -40,6 +40,7 @@ def test_flags_win_over_set_and_both_over_the_file(tmp_path):
         ({"round": 3}, "no setting 'round'; did you mean 'rounds'"),
         ({"rounds": "0"}, "rounds cannot be '0': expected int >= 1"),
         ({"learning_rate": "nan"}, "learning_rate cannot be 'nan'"),
+        ({"max_weight_ratio": "inf"}, "max_weight_ratio cannot be 'inf'"),
         ({"prune": "75"}, "prune cannot be '75': expected float < 1"),
         ({"optimizer": "adamw"}, "choose from adam, momentum, sgd"),
     ],
@@ -58,3 +59,7 @@ def test_the_cosine_rate_starts_whole_halves_midway_and_never_reaches_zero():
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "settings.md").read_text()
     assert [name for name in Settings.__struct_fields__ if f"`{name}`" not in page] == []
+
+
+def test_a_device_that_is_named_twice_is_waited_for_once():
+    assert parse_settings({"devices": "a,b,a"}).devices_needed == 2

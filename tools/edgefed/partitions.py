@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from edgefed_common.data import DataOptions, Table
 from edgefed_common.data.holdout import holdout_rule
-from edgefed_common.data.names import natural_order, plural
+from edgefed_common.data.names import natural_order
 from edgefed_common.data.options import DEFAULT_OPTIONS
 from edgefed_common.engine import Labels, Positions
 from edgefed_common.errors import InputError, suggestion
+from edgefed_common.wording import plural
 
 DEFAULT_CLIENTS = 10
 MAX_CLIENTS = 10_000

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgefed_agent.cli.flags import state_dir_option, work_flags
+from edgefed_common.commands import echo_json, json_option
 
 if TYPE_CHECKING:
     from edgefed_common.step_cost import StepCost
@@ -27,7 +28,7 @@ BUILT_IN = Path(__file__).parent.parent / "bean-cnn.workload"
     help="How long to train. A smart plug may need 60 to give a fair mean.",
 )
 @work_flags("engine", "threads", "power")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @state_dir_option
 def bench(
     file: Path | None, seconds: int, work: dict[str, Any], as_json: bool, state_dir: Path | None
@@ -60,13 +61,14 @@ def bench(
     check_engine(config)
     workload = Workload.read(file or BUILT_IN)
     plan = Plan.from_bytes(workload.plan)
-    engines, meter = (
-        Engines(config.engine, config.threads),
-        device_meter(config.power, Thermometer()),
-    )
+    engines = Engines(config.engine, config.threads)
+    meter = device_meter(config.power, Thermometer())
     reply = measure(workload, GeneratedRows(plan), engines, meter, seconds)
     cost = step_cost(name, workload.model, plan, reply)
-    click.echo(msgspec.json.format(msgspec.json.encode(cost)) if as_json else _text(cost))
+    if as_json:
+        echo_json(cost)
+    else:
+        click.echo(_text(cost))
 
 
 def _text(cost: "StepCost") -> str:

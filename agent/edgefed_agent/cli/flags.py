@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from edgefed_common.commands import Command, with_flags
+
 if TYPE_CHECKING:
     from edgefed_agent.state import State
 
@@ -18,7 +20,6 @@ state_dir_option = click.option(
     "[default: the service's, else ~/.local/share/edgefed/agent]",
 )
 
-Command = Callable[..., Any]
 
 _WORK = {
     "engine": click.option(
@@ -65,9 +66,7 @@ def work_flags(*only: str) -> Callable[[Command], Command]:
             power_source(work.get("power", "none"))
             return command(work=work, **kwargs)
 
-        for field in reversed(fields):
-            _WORK[field](with_work)
-        return with_work
+        return with_flags(with_work, [_WORK[field] for field in fields])
 
     return decorate
 

@@ -1,6 +1,5 @@
 """`edgefed-agent join` and `configure`."""
 
-import json
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgefed_agent.cli.flags import own_state, state_dir_option, work_flags
+from edgefed_common.commands import echo_json, json_option
 from edgefed_common.data_flags import data_flags
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def join(
 @click.option("--remove-dataset", metavar="NAME", help="Forget a named data set.")
 @click.option("--address", metavar="HOST[:PORT]", help="Where the server now is.")
 @work_flags()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @state_dir_option
 def configure(
     data: str | None,
@@ -105,7 +105,7 @@ def _show(joined: "Joined", as_json: bool) -> None:
     shown: dict[str, Any] = {"device": member.name, "host": member.host, "port": member.port}
     shown |= msgspec.to_builtins(joined.config)
     if as_json:
-        click.echo(json.dumps(shown, indent=2))
+        echo_json(shown)
         return
     sets = {"data": shown.pop("data")}
     sets |= {f"data set {name}": data for name, data in shown.pop("named").items()}

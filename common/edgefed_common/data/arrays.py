@@ -19,12 +19,13 @@ from edgefed_common.data.limits import (
     MAX_ROWS,
     MAX_VOCABULARY,
 )
-from edgefed_common.data.names import is_name, listing, positional_name, repeated, tidy
+from edgefed_common.data.names import is_name, positional_name, repeated, tidy
 from edgefed_common.data.notes import Kind, Notes
 from edgefed_common.data.sheets import Request
 from edgefed_common.data.table import Table
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.schema import Schema
+from edgefed_common.wording import quoted
 
 _BATCH_VALUES = 1 << 17
 _LARGEST = float(np.finfo(np.float32).max)
@@ -64,7 +65,7 @@ def read_npz(extracts: Sequence[Extract], request: Request, notes: Notes) -> Rea
             names = [member.removesuffix(".npy") for member in archive.namelist()]
             for needed in ("x", "y", request.group_by)[: 3 if labelled else 1]:
                 if needed and needed not in names:
-                    hint = suggestion(needed, names) or f"; it has {listing(names)}"
+                    hint = suggestion(needed, names) or f"; it has {quoted(names)}"
                     raise InputError(f"no array {needed!r} in {path.name}{hint}")
             wanted = {"y", "features", "classes", "vocabulary", request.group_by}
             members = {name: _member(archive, name) for name in names if name in wanted}

@@ -8,10 +8,11 @@ import numpy as np
 
 from edgefed_common.data.cells import NO_LABEL
 from edgefed_common.data.limits import MAX_CLASSES, MAX_NAME_CHARACTERS
-from edgefed_common.data.names import class_name, fold, plural, tidy, usual_spellings
+from edgefed_common.data.names import class_name, fold, tidy, usual_spellings
 from edgefed_common.data.notes import Kind, Notes
 from edgefed_common.engine import Labels
 from edgefed_common.errors import InputError
+from edgefed_common.wording import plural
 
 _LOOKALIKES = str.maketrans("013457l", "oieasti", " _-.")
 _RARER = 10

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from edgefed_common.data.limits import MAX_EXPANSION, expansion_limit_bytes
-from edgefed_common.data.names import listing, natural_order
+from edgefed_common.data.names import natural_order
 from edgefed_common.data.notes import Notes
 from edgefed_common.errors import EdgefedError, InputError, suggestion
+from edgefed_common.wording import quoted
 
 BLOCK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 14
@@ -80,7 +81,7 @@ def find_files(path: Path, notes: Notes) -> list[Path]:
                 "name other files with a pattern, such as 'logs/**/*.txt'"
             )
         if others := sorted({entry.name for entry in entries} - {file.name for file in files}):
-            notes.say(f"passed over what is no data file by its name: {listing(others)}")
+            notes.say(f"passed over what is no data file by its name: {quoted(others)}")
     elif path.exists():
         raise InputError(f"{path} is not a plain file; save its rows to one first")
     elif glob.escape(str(path)) == str(path):

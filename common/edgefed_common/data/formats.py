@@ -10,10 +10,10 @@ from typing import Any
 
 from edgefed_common.data.extracts import Extract, check_expansion
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_ROWS
-from edgefed_common.data.names import listing
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.text import Records, text_records
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.wording import quoted
 
 _ZIP = b"PK\x03\x04"
 _UNREAD = {
@@ -101,7 +101,7 @@ def _xlsx_records(path: Path, notes: Notes) -> Records:
             if others := [
                 s.title for s in filled if s is not chosen and 10 * filled[s] > filled[chosen]
             ]:
-                notes.say(f"read the sheet {chosen.title!r}, and not {listing(others)}")
+                notes.say(f"read the sheet {chosen.title!r}, and not {quoted(others)}")
             rows = chosen.iter_rows(values_only=True)
             first = list(islice(rows, _SNIFFED_ROWS))
             width = max(n for row in first for n, value in enumerate(row, 1) if value is not None)
@@ -120,7 +120,7 @@ def _parquet_records(path: Path) -> Records:
         from pyarrow import parquet
     except ImportError:
         raise InputError(
-            f"{path.name} is Parquet, which needs edgefed[server]; on a device, use CSV"
+            f"{path.name} is Parquet, which needs the server extra; on a device, use CSV"
         ) from None
 
     with decoding(path, "Parquet"), parquet.ParquetFile(path) as file:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from edgefed_common.data.cells import is_missing, is_number, mark_votes
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_NAME_CHARACTERS
-from edgefed_common.data.names import fold, listing, plural, positional_name, repeated, tidy
+from edgefed_common.data.names import fold, positional_name, repeated, tidy
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.text import Record
 from edgefed_common.errors import InputError
+from edgefed_common.wording import plural, quoted
 
 LABEL_NAMES = ("label", "class", "labels", "class label", "class_label")
 
@@ -73,7 +74,7 @@ def find_header(
     names = [name or positional_name(index) for index, name in enumerate(given)]
     dropped = set(map(fold, options.drop))
     if twice := [name for name in repeated(names) if name not in dropped]:
-        raise InputError(f"{file} has more than one column called {listing(twice)}; rename them")
+        raise InputError(f"{file} has more than one column called {quoted(twice)}; rename them")
     if max(map(len, names)) > MAX_NAME_CHARACTERS:
         raise InputError(f"{file} has a column name of over {MAX_NAME_CHARACTERS} characters")
     header = Header(

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from edgefed_common.data.limits import MAX_NAME_CHARACTERS
 from edgefed_common.errors import InputError, suggestion
+from edgefed_common.wording import plural as plural
+from edgefed_common.wording import quoted
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -69,15 +71,6 @@ def are_positional(names: Iterable[str]) -> bool:
     return all(_POSITIONAL.fullmatch(name) for name in names)
 
 
-def listing(names: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def match_columns(features: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where each wanted column is: by name, or by position among columns that have no names."""
     if len(features) == len(wanted) and (are_positional(features) or are_positional(wanted)):
@@ -93,5 +86,5 @@ def match_columns(features: Sequence[str], wanted: Sequence[str]) -> list[int]:
         taken = set(map(fold, wanted))
         spare = [name for name in features if fold(name) not in taken]
         noun = "column" if len(missing) == 1 else "columns"
-        raise InputError(f"lacks the {noun} {listing(missing)}{suggestion(missing[0], spare)}")
+        raise InputError(f"lacks the {noun} {quoted(missing)}{suggestion(missing[0], spare)}")
     return [places[fold(name)] for name in wanted]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from edgefed_common.data.names import plural
+from edgefed_common.wording import plural
 
 _EXAMPLE_CHARACTERS = 40
 

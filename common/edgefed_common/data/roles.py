@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from edgefed_common.data.cells import is_flag, is_missing, is_moment, is_number, numbers
 from edgefed_common.data.header import LABEL_NAMES
-from edgefed_common.data.names import are_positional, fold, listing, match_columns, positional_name
+from edgefed_common.data.names import are_positional, fold, match_columns, positional_name
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.schema import Schema
+from edgefed_common.wording import quoted
 
 _LIKELY_LABELS = ("target", "category", "activity", "species", "outcome", "classification")
 _ID = re.compile(
@@ -170,7 +171,7 @@ def _find(name: str, by_name: Mapping[str, Column], file: str) -> Column:
         key = positional_name(int(key) - 1)
     if key in by_name:
         return by_name[key]
-    hint = suggestion(name, names) or f"; it has {listing(names, 30)}"
+    hint = suggestion(name, names) or f"; it has {quoted(names, 30)}"
     if are_positional(names):
         hint = f"; it has no header, so give a column's number, from 1 to {len(names)}"
     raise InputError(f"no column {name!r} in {file}{hint}")
@@ -213,7 +214,7 @@ def _guess_label(columns: list[Column], file: str, notes: Notes) -> Column:
     if not texts and not last:
         texts = [column for column in possible if column.textual]
     if len(texts) > 1 and not last:
-        names = listing([column.name for column in texts])
+        names = quoted([column.name for column in texts])
         raise InputError(f"any of {names} in {file} could be the label; name it with --label")
     if not texts and not last:
         why = f": its last column, {columns[-1].name!r}, holds no classes" if columns else ""

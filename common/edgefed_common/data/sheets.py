@@ -14,13 +14,14 @@ from edgefed_common.data.extracts import Extract
 from edgefed_common.data.formats import records
 from edgefed_common.data.header import Header, find_header, sample_of
 from edgefed_common.data.limits import MAX_COLUMNS
-from edgefed_common.data.names import class_name, fold, listing, tidy
+from edgefed_common.data.names import class_name, fold, tidy
 from edgefed_common.data.notes import Kind, Notes
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.roles import Column, Roles, prediction_roles, training_roles
 from edgefed_common.data.text import Record
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
+from edgefed_common.wording import quoted
 
 _BATCH_CELLS = 1 << 14
 _POOLED_ROWS = 2000
@@ -141,7 +142,7 @@ class _Converter:
         file, roles = self._extract.path.name, self._roles
         absent = [name for name in (roles.label, roles.group) if name and name not in self._places]
         if absent or not self._features:
-            lacks = listing(absent or roles.features)
+            lacks = quoted(absent or roles.features)
             if not living:
                 raise InputError(f"{file} lacks {lacks}, which the other files have")
             self._notes.say(f"passed over {file}: it lacks {lacks}")

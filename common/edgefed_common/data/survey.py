@@ -36,6 +36,10 @@ class Survey(msgspec.Struct, frozen=True):
     vocabulary: int = 0
     warnings: tuple[str, ...] = ()
 
+    @property
+    def rows(self) -> int:
+        return self.training_rows + self.held_out_rows
+
 
 def survey_of(training: Table, held_out_rows: int) -> Survey:
     """Chunks are merged as in Chan, Golub and LeVeque (1979), which loses nothing to a big mean."""

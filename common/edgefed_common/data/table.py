@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgefed_common.data.names import fold, listing, match_columns, natural_order, plural
+from edgefed_common.data.names import fold, match_columns, natural_order
 from edgefed_common.engine import Labels, Positions, Rows
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
+from edgefed_common.wording import plural, quoted
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +156,7 @@ def scaled_rows(table: Table, schema: Schema, scaler: Scaler) -> Rows:
         count = plural(sum(counts[name] for name in unknown), "row")
         log.warning(
             "%s: passed over %s of classes that the model lacks: %s",
-            *(table.name, count, listing(unknown)),
+            *(table.name, count, quoted(unknown)),
         )
     if unknown or sum(counts.values()) < len(table):
         table = table.subset(indices[table.labels] >= 0)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,18 +9,16 @@ import msgspec
 
 from edgefed_common.data import csv_cell
 from edgefed_common.errors import InputError
-from edgefed_common.files import write_atomically
+from edgefed_common.files import check_writable, write_atomically
 from edgefed_common.step_cost import StepCost
+from edgefed_common.stored import DamagedError, read_json, to_json
 from edgefed_common.workload import Workload
 
 _FORMAT = 1
 
 
-class _Format(msgspec.Struct):
+class _Stored(msgspec.Struct):
     format: int
-
-
-class _Stored(_Format):
     costs: list[StepCost]
 
 
@@ -34,9 +31,7 @@ class ComparisonFolder:
         return self.path / "comparison.png"
 
     def check_usable(self) -> None:
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise InputError(f"cannot write in {nearest}; choose another --out")
+        check_writable(self.path)
         self.costs()
 
     def costs(self) -> list[StepCost]:
@@ -44,12 +39,9 @@ class ComparisonFolder:
         if not file.exists():
             return []
         try:
-            content = file.read_text(encoding="utf-8-sig")
-            if msgspec.json.decode(content, type=_Format).format > _FORMAT:
-                raise InputError(f"a newer edgefed wrote {file}; upgrade, or choose another --out")
-            return msgspec.json.decode(content, type=_Stored).costs
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{file} is damaged ({error}); choose another --out") from None
+            return read_json(file, _Stored, _FORMAT).costs
+        except DamagedError as error:
+            raise InputError(f"{error}; choose another --out") from None
 
     def add(self, workload: Workload, new: list[StepCost]) -> None:
         """A new figure replaces only that of the same device, set up alike, on the same work."""
@@ -63,8 +55,7 @@ class ComparisonFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path / f"{workload.model}.workload", workload.to_bytes())
         write_atomically(self.path / "comparison.csv", table.getvalue().encode())
-        stored = msgspec.json.encode(_Stored(_FORMAT, costs))
-        write_atomically(self.path / "comparison.json", msgspec.json.format(stored))
+        write_atomically(self.path / "comparison.json", to_json(_Stored(_FORMAT, costs)))
 
 
 def _key(cost: StepCost) -> tuple[object, ...]:

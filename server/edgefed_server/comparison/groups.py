@@ -7,6 +7,8 @@ from statistics import fmean
 
 from edgefed_common.messages import Phase
 from edgefed_common.step_cost import PHASES, StepCost
+from edgefed_common.wording import plural
+from edgefed_server import measured
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def by_workload(costs: Iterable[StepCost]) -> dict[str, list[Group]]:
             f"{cost.model}: {cost.parameters:,} weights, {cost.optimizer}, "
             f"batches of {cost.batch_size}"
         )
-        threads = f"{cost.threads} thread{'s' * (cost.threads != 1)}"
+        threads = plural(cost.threads, "thread")
         members[workload][f"{cost.board}, {cost.engine}, {threads}"].append(cost)
     return {
         workload: [_group(name, alike) for name, alike in types.items()]
@@ -41,21 +43,16 @@ def by_workload(costs: Iterable[StepCost]) -> dict[str, list[Group]]:
 def _group(device_type: str, costs: list[StepCost]) -> Group:
     # An estimate never dilutes a measurement.
     powered = [cost for cost in costs if cost.watts is not None]
-    measured = [cost for cost in powered if not cost.energy_estimated]
-    phases = {phase: _mean(cost.phase_ms(phase) for cost in costs) for phase in PHASES}
+    metered = [cost for cost in powered if not cost.energy_estimated]
+    phases = {phase: measured.mean(cost.phase_ms(phase) for cost in costs) for phase in PHASES}
     return Group(
         device_type=device_type,
         devices=len(costs),
         phase_ms={phase: ms for phase, ms in phases.items() if ms is not None},
         minibatch_ms=fmean(cost.minibatch_ms for cost in costs),
         ram_mb=fmean(cost.ram_mb for cost in costs),
-        samples_per_second_per_watt=_mean(
-            cost.samples_per_second_per_watt for cost in measured or powered
+        samples_per_second_per_watt=measured.mean(
+            cost.samples_per_second_per_watt for cost in metered or powered
         ),
-        energy_estimated=bool(powered) and not measured,
+        energy_estimated=bool(powered) and not metered,
     )
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None

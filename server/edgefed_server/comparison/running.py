@@ -12,10 +12,11 @@ from edgefed_common.packing import pack_weights
 from edgefed_common.plan import Plan
 from edgefed_common.settings import Settings
 from edgefed_common.step_cost import step_cost
+from edgefed_common.wording import listed, printable
 from edgefed_common.workload import Workload
 from edgefed_server.comparison.folder import ComparisonFolder
 from edgefed_server.events import LeftOut, Notice
-from edgefed_server.training.asking import ask, listed, printable
+from edgefed_server.training.asking import ask
 from edgefed_server.training.host import Host
 from edgefed_server.training.preparing import prepare
 

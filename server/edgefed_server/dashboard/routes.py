@@ -15,6 +15,7 @@ from edgefed_server.dashboard.metrics import metrics_text
 from edgefed_server.dashboard.page import content_policy, render_dashboard
 from edgefed_server.dashboard.snapshot import Snapshot, take_snapshot
 from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.run_folder import REPORT
 from edgefed_server.state import ServerState
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def _html(page: bytes, policy: str) -> web.Response:
 
 
 def _read_report(folder: Path) -> bytes | None:
-    path = folder / "report.html"
+    path = folder / REPORT
     try:
         # A link would let whoever owns the folder publish any file that the server can read.
         return None if path.is_symlink() else path.read_bytes()

@@ -5,28 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
 from edgefed_common.errors import EdgefedError, InputError, suggestion
 from edgefed_common.schema import Schema
+from edgefed_common.stored import DamagedError, read_json
 from edgefed_server.publishing.versions import (
     FORMAT,
-    KERAS,
     FileInfo,
     Index,
     ModelListing,
     Version,
 )
+from edgefed_server.run_folder import KERAS
 
 INDEX = "index.json"
 RECORD = "version.json"
 NAME_PATTERN = r"[a-z0-9][a-z0-9_-]{0,31}"
 
 Stored = TypeVar("Stored")
-
-
-class _Format(msgspec.Struct):
-    format: int
 
 
 class NoVersionError(InputError):
@@ -151,12 +146,9 @@ class Catalog:
 
 
 def _read(path: Path, stored_type: type[Stored]) -> Stored:
-    content = path.read_bytes()
     try:
-        if msgspec.json.decode(content, type=_Format).format > FORMAT:
-            raise InputError(f"{path} was written by a newer edgefed; upgrade to use it")
-        return msgspec.json.decode(content, type=stored_type)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+        return read_json(path, stored_type, FORMAT)
+    except DamagedError:
         raise _damaged(path) from None
 
 

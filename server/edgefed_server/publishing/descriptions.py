@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from edgefed_common.columns import aligned
-from edgefed_server.publishing.versions import ModelListing, Version, encode, manifest
+from edgefed_common.stored import to_json
+from edgefed_server.publishing.versions import ModelListing, Version, manifest
 
 Running = Mapping[str, Mapping[int, int]]
 """How many ESP32s run each version of each model."""
@@ -42,7 +43,7 @@ def listing_json(models: list[ModelListing], running: Running) -> str:
         }
         for model in models
     ]
-    return encode(listed).decode().rstrip()
+    return to_json(listed).decode().rstrip()
 
 
 def listing_text(models: list[ModelListing], running: Running) -> str:
@@ -66,7 +67,7 @@ def _row(model: ModelListing, version: Version, running: Running) -> Sequence[ob
         f"same model as {version.origin}": version.origin != version.version,
         "no bundle": version.no_bundle is not None,
     }
-    score = version.results["int8"].test or version.results["int8"].clients
+    score = version.results["int8"].score
     return (
         model.name,
         version.version,

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from edgefed_common.errors import InputError
 from edgefed_common.files import write_atomically
+from edgefed_common.stored import DamagedError, read_json
 from edgefed_server.publishing.numbering import LAST_NUMBER
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Poll(msgspec.Struct, frozen=True):
 
 class _Saved(msgspec.Struct):
     format: int
-    polls: msgspec.Raw
+    polls: list[Poll]
 
 
 def read_poll(model: str, headers: Mapping[str, str]) -> Poll | None:
@@ -105,9 +105,6 @@ class PollRecord:
 
 def _load(path: Path) -> list[Poll]:
     try:
-        saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
-        if saved.format > FORMAT:
-            raise InputError(f"{path} was written by a newer edgefed; upgrade, or delete it")
-        return msgspec.json.decode(saved.polls, type=list[Poll])[-MOST_DEVICES:]
-    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        return read_json(path, _Saved, FORMAT).polls[-MOST_DEVICES:]
+    except (FileNotFoundError, DamagedError):
         return []  # The devices' next polls fill it again.

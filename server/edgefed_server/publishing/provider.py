@@ -9,11 +9,12 @@ from collections.abc import AsyncIterator
 from aiohttp import hdrs, web
 
 from edgefed_common.errors import EdgefedError
+from edgefed_common.stored import to_json
 from edgefed_server.publishing.catalog import NAME_PATTERN, NoVersionError
 from edgefed_server.publishing.downloads import Download, answer, tag_of
 from edgefed_server.publishing.polls import Poll, PollRecord, read_poll
 from edgefed_server.publishing.registry import Registry
-from edgefed_server.publishing.versions import BUNDLE, SERVED, Index, encode, manifest
+from edgefed_server.publishing.versions import BUNDLE, SERVED, Index, manifest
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ class _Provider:
     def _load(self, name: str, number: int, file: str | None) -> Download:
         version = self._registry.version(name, number)
         if file is None:
-            return Download.of(encode(manifest(version)), "application/json")
+            return Download.of(to_json(manifest(version)), "application/json")
         if file not in version.files:
             raise NoVersionError(f"version {number} of {name} has no bundle: {version.no_bundle}")
         return Download.of(self._registry.read(version, file), "application/octet-stream")

@@ -13,7 +13,8 @@ from edgefed_server.publishing.catalog import check_name, other_features
 from edgefed_server.publishing.descriptions import announcement
 from edgefed_server.publishing.gate import Evidence, next_baseline, objection, tallies
 from edgefed_server.publishing.registry import Registry
-from edgefed_server.publishing.versions import TFLITE, HeldBack, Model, Version, now
+from edgefed_server.publishing.versions import HeldBack, Model, Version, now
+from edgefed_server.run_folder import TFLITE
 from edgefed_server.scores import pool
 
 if TYPE_CHECKING:

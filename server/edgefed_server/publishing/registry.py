@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import sync_folder, write_atomically
+from edgefed_common.stored import to_json
 from edgefed_server import keys
 from edgefed_server.bundling import NoBundleError, build_bundle
 from edgefed_server.publishing.catalog import INDEX, RECORD, Catalog, check_name
@@ -23,9 +24,6 @@ from edgefed_server.publishing.numbering import next_number
 from edgefed_server.publishing.retention import kept
 from edgefed_server.publishing.versions import (
     BUNDLE,
-    KERAS,
-    SCHEMA,
-    TFLITE,
     Entry,
     FileInfo,
     HeldBack,
@@ -33,10 +31,9 @@ from edgefed_server.publishing.versions import (
     Model,
     Numbering,
     Version,
-    encode,
     now,
 )
-from edgefed_server.records import RUN_FORMAT
+from edgefed_server.run_folder import KERAS, SCHEMA, TFLITE, schema_json
 
 log = logging.getLogger(__name__)
 
@@ -202,7 +199,7 @@ class Registry(Catalog):
                 path.unlink()
 
     def _write_index(self, name: str, index: Index) -> None:
-        write_atomically(self._folder(name) / INDEX, encode(index))
+        write_atomically(self._folder(name) / INDEX, to_json(index))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -218,7 +215,7 @@ def _assemble(
     """A version, and the files of its folder."""
     contents = {
         KERAS: model.keras,
-        SCHEMA: encode({"format": RUN_FORMAT, **asdict(model.schema)}),
+        SCHEMA: schema_json(model.schema),
         **{file: model.files[precision] for precision, file in TFLITE.items()},
     }
     no_bundle = None
@@ -241,7 +238,7 @@ def _assemble(
         signed_by=_key_id(key) if BUNDLE in contents else None,
         no_bundle=no_bundle,
     )
-    return version, {**contents, RECORD: encode(version)}
+    return version, {**contents, RECORD: to_json(version)}
 
 
 def _key_id(key: keys.PrivateKey) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from edgefed_common.errors import InputError
 from edgefed_common.toolchain import PRECISIONS
-from edgefed_server.publishing.versions import KERAS, TFLITE, Model
-from edgefed_server.run_folder import RunFolder
+from edgefed_server.publishing.versions import Model
+from edgefed_server.run_folder import KERAS, SCHEMA, TFLITE, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def model_of_run(path: Path) -> Model:
             raise _changed(path / TFLITE[precision])
         scores = (score for score in (result.test, result.clients) if score)
         if any(len(score.confusion) != len(schema.classes) for score in scores):
-            raise _changed(path / "model.json")
+            raise _changed(path / SCHEMA)
     if summary.status == "aborted":
         log.warning("%s was aborted: %s", path, summary.reason)
     return Model(

@@ -8,16 +8,14 @@ from typing import Annotated, Literal
 import msgspec
 
 from edgefed_common.schema import Schema
-from edgefed_common.toolchain import PRECISIONS, Precision
+from edgefed_common.toolchain import Precision
 from edgefed_server.publishing.gate import Tally
 from edgefed_server.records import FileResult, Score
+from edgefed_server.run_folder import TFLITE
 
 FORMAT = 1
 
 BUNDLE = "bundle"
-KERAS = "model.keras"
-SCHEMA = "model.json"
-TFLITE: dict[Precision, str] = {precision: f"model.{precision}.tflite" for precision in PRECISIONS}
 SERVED = (BUNDLE, *TFLITE.values())
 
 Numbering = Literal["count", "jump", "unsure"]
@@ -115,10 +113,6 @@ class ModelListing(msgspec.Struct, frozen=True):
 
 def now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
-
-
-def encode(record: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
 
 
 def manifest(version: Version) -> dict[str, object]:

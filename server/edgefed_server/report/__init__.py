@@ -8,7 +8,7 @@ from edgefed_server.report.curves import learning_curves, resource_curves
 from edgefed_server.report.pages import render
 from edgefed_server.report.picture import draw_picture
 from edgefed_server.report.tables import class_results, client_results, mistakes, resources
-from edgefed_server.run_folder import RunFolder
+from edgefed_server.run_folder import CURVES, REPORT, RunFolder
 
 
 def write_report(folder: RunFolder) -> None:
@@ -21,10 +21,10 @@ def write_report(folder: RunFolder) -> None:
     spending = resource_curves(rounds, summary.energy_estimated)
 
     title = f"{summary.data.name}: {summary.status.replace('_', ' ')} at round {summary.rounds_run}"
-    write_atomically(folder.path / "curves.png", draw_picture(title, [learning, spending]))
+    write_atomically(folder.path / CURVES, draw_picture(title, [learning, spending]))
 
     exported = summary.files.get("float32")
-    score = exported and (exported.test or exported.clients)
+    score = exported and exported.score
     clients = client_results(summary, folder.clients())
     page = render(
         "report.html",
@@ -40,4 +40,4 @@ def write_report(folder: RunFolder) -> None:
         clients=clients,
         resources=resources(rounds, clients),
     )
-    write_atomically(folder.path / "report.html", page.encode())
+    write_atomically(folder.path / REPORT, page.encode())

@@ -55,7 +55,3 @@ def roughly(seconds: float) -> str:
         if seconds >= least * unit_s:
             return f"{seconds / unit_s:,.0f} {unit}"
     return f"{seconds:.0f} s"
-
-
-def counted(number: int, thing: str, plural: str = "") -> str:
-    return f"{number:,} {thing if number == 1 else plural or thing + 's'}"

@@ -4,6 +4,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from edgefed_common.wording import plural
 from edgefed_server.report import figures
 from edgefed_server.report.charts import Point
 
@@ -28,7 +29,7 @@ def templates() -> Environment:
         size=figures.size,
         duration=figures.duration,
         roughly=figures.roughly,
-        counted=figures.counted,
+        counted=plural,
         share=lambda share: f"{share * 100:.4g}%",
         svg_path=_svg_path,
     )

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import NamedTuple
 
 from edgefed_common.data import csv_cell
+from edgefed_server import measured
 from edgefed_server.records import ClientRecord, ClientResult, RoundRecord, Summary
 
 Confusion = Sequence[Sequence[int]]
@@ -111,26 +111,20 @@ def client_results(summary: Summary, records: Iterable[ClientRecord]) -> list[Cl
 def resources(rounds: Sequence[RoundRecord], clients: Sequence[Client]) -> dict[str, float | None]:
     """Means are over the rounds that trained; totals include round 0's evaluation."""
     trained = [record for record in rounds if record.round]
-    energies = [record.energy_joules for record in rounds if record.energy_joules is not None]
     return {
         **{
-            name: _mean(getattr(record, name) for record in trained)
+            name: measured.mean(getattr(record, name) for record in trained)
             for name in ("round_seconds", "cpu_seconds", "ram_mb")
         },
         **{
-            name: _mean(client.measures[name].mean for client in clients)
+            name: measured.mean(client.measures[name].mean for client in clients)
             for name in ("samples_per_second", "samples_per_second_per_watt")
         },
         "bytes_up": sum(record.bytes_up for record in rounds),
         "bytes_down": sum(record.bytes_down for record in rounds),
-        "energy_joules": sum(energies) if energies else None,
+        "energy_joules": measured.total(record.energy_joules for record in rounds),
     }
 
 
 def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    measured = [value for value in values if value is not None]
-    return fmean(measured) if measured else None

@@ -11,12 +11,13 @@ from flwr.serverapp import Grid
 
 from edgefed_common import messages
 from edgefed_common.flower import body_of, content_of, new_message
+from edgefed_common.wording import listed as listed
+from edgefed_common.wording import printable as printable
 
 Reply = TypeVar("Reply")
 Screened = TypeVar("Screened")
 
 NO_ANSWER = "no answer before the deadline"
-_LONGEST_REASON = 300
 
 
 @dataclass
@@ -27,13 +28,15 @@ class Answers(Generic[Reply]):
     failed: dict[str, str] = field(default_factory=dict)
     declined: set[str] = field(default_factory=set)
     """Those of `failed` that were reached and said no."""
+    unreachable: set[str] = field(default_factory=set)
+    """Those of `failed` that were offline, or whose link was lost."""
     bytes_up: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     bytes_down: dict[str, int] = field(default_factory=lambda: defaultdict(int))
 
     def screened(self, screen: Callable[[str, Reply], Screened]) -> "Answers[Screened]":
         """Pass each reply through `screen`, which raises ValueError to reject it."""
         result = Answers[Screened](
-            {}, dict(self.failed), self.declined, self.bytes_up, self.bytes_down
+            {}, dict(self.failed), self.declined, self.unreachable, self.bytes_up, self.bytes_down
         )
         for name, reply in self.good.items():
             try:
@@ -41,16 +44,6 @@ class Answers(Generic[Reply]):
             except ValueError as error:
                 result.failed[name] = printable(str(error))
         return result
-
-
-def printable(text: str) -> str:
-    """A device's words, made short and safe for a terminal."""
-    return "".join(c if c.isprintable() else " " for c in text[:_LONGEST_REASON])
-
-
-def listed(names: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def ask(
@@ -92,6 +85,8 @@ def ask(
             answers.failed[name] = printable(replies[name].error.reason or "it failed")
             if replies[name].error.code == messages.DECLINED:
                 answers.declined.add(name)
+            elif replies[name].error.code == messages.UNREACHABLE:
+                answers.unreachable.add(name)
         else:
             body = body_of(replies.pop(name))
             answers.bytes_up[name] += len(body)

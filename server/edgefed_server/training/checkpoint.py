@@ -14,6 +14,7 @@ from edgefed_common.errors import InputError
 from edgefed_common.files import write_atomically
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
+from edgefed_common.stored import check_format
 from edgefed_common.toolchain import Compiled
 from edgefed_server.records import DataUsed, RoundRecord, Status, Window
 from edgefed_server.training.private_rounds import Guarantee
@@ -90,10 +91,9 @@ def load(folder: Path, part_type: type[Part]) -> Part:
     path = _path(folder, part_type)
     try:
         file = msgspec.msgpack.decode(path.read_bytes(), type=_File)
-        if file.format > FORMAT:
-            raise InputError(f"{path} was written by a newer edgefed; upgrade to resume it")
+        check_format(path, file.format, FORMAT)
         return msgspec.msgpack.decode(file.content, type=part_type)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged ({error}); start a new training session") from None
 
 

@@ -1,7 +1,6 @@
 """When a training session ends, why, and with which round's model."""
 
 import math
-from collections import defaultdict
 from statistics import median_low
 from typing import Literal
 
@@ -9,9 +8,10 @@ from msgspec.structs import replace
 
 from edgefed_common.layout import Floats
 from edgefed_common.settings import Settings
+from edgefed_common.wording import by_reason, listed
 from edgefed_server.compression import Compression
 from edgefed_server.records import Status
-from edgefed_server.training.asking import Answers, listed
+from edgefed_server.training.asking import Answers
 from edgefed_server.training.checkpoint import Best, Ending, State
 from edgefed_server.training.host import Host
 from edgefed_server.training.recording import RoundOutcome
@@ -114,8 +114,5 @@ def deserted(roll: Roll, needed: int, settings: Settings) -> Halt:
 
 
 def shortfall(updates: Answers[Update], quorum: int, number: int) -> str:
-    names = defaultdict(list)
-    for name, reason in updates.failed.items():
-        names[reason].append(name)
-    causes = "; ".join(f"{listed(names[reason])}: {reason}" for reason in list(names)[:3])
+    causes = "; ".join(by_reason(updates.failed)[:3])
     return f"round {number} had {len(updates.good)} of the {quorum} updates it needs ({causes})"

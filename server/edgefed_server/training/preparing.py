@@ -13,14 +13,14 @@ from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
+from edgefed_common.wording import listed
 from edgefed_server.events import Notice
 from edgefed_server.privacy.rules import check_privacy, protects_statistics
 from edgefed_server.records import DataUsed
-from edgefed_server.run_folder import RunFolder
+from edgefed_server.run_folder import KERAS, SCHEMA, RunFolder
 from edgefed_server.scores import capped
 from edgefed_server.strategies import check_strategy
 from edgefed_server.survey import agree_schema, misfit
-from edgefed_server.training.asking import listed
 from edgefed_server.training.checkpoint import Setup
 from edgefed_server.training.host import Host
 from edgefed_server.training.private_rounds import plan_guarantee
@@ -126,7 +126,7 @@ def _public_surveys(settings: Settings, options: DataOptions) -> dict[str, Surve
 def _schema_to_continue(settings: Settings) -> Schema | None:
     """A run's model.keras expects the features and scaling in the model.json beside it."""
     model = Path(settings.model)
-    if model.name == "model.keras" and model.with_name("model.json").is_file():
+    if model.name == KERAS and model.with_name(SCHEMA).is_file():
         return RunFolder(model.parent).schema()
     return None
 
@@ -147,7 +147,7 @@ def _class_weights(
 
 
 def _fleet_data(settings: Settings, surveys: dict[str, Survey], roll: Roll) -> DataUsed:
-    rows = sum(survey.training_rows + survey.held_out_rows for survey in surveys.values())
+    rows = sum(survey.rows for survey in surveys.values())
     name = settings.dataset or "the devices' own data"
     return DataUsed(name, None if protects_statistics(settings) else rows, len(roll.members))
 
@@ -157,7 +157,7 @@ def _too_few(host: Host, settings: Settings, roll: Roll) -> EdgefedError:
         return EdgefedError("stopped before training began")
     if roll.left_out and not roll.members:
         return InputError(f"no device has data to train on {_reasons(roll)}")
-    needed = max(settings.min_clients, len(settings.devices))
+    needed = settings.devices_needed
     if host.simulation:
         return InputError(f"{needed} clients are needed, and there are {len(roll.members)}")
     absent = sorted({*(settings.devices or host.enrolled().values())} - {*roll.online()})

@@ -1,11 +1,11 @@
 """A round's measures, as in Pal et al. 2023, section II-D."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
 from edgefed_common.messages import ScoreReply
 from edgefed_common.settings import Settings
+from edgefed_server import measured
 from edgefed_server.privacy.rules import protects_statistics
 from edgefed_server.records import ClientRecord, RoundRecord, Score
 from edgefed_server.scores import accuracy_of, capped, rows_of
@@ -60,9 +60,9 @@ def record_round(
         client_accuracy=fmean([v.accuracy for v in verdicts], weights) if verdicts else None,
         server_loss=outcome.server.loss if outcome.server else None,
         server_accuracy=outcome.server.accuracy if outcome.server else None,
-        cpu_seconds=_mean(client.cpu_seconds for client in working),
-        ram_mb=_mean(client.ram_mb for client in working),
-        energy_joules=_sum(client.energy_joules for client in clients),
+        cpu_seconds=measured.mean(client.cpu_seconds for client in working),
+        ram_mb=measured.mean(client.ram_mb for client in working),
+        energy_joules=measured.total(client.energy_joules for client in clients),
         bytes_up=sum(client.bytes_up for client in clients),
         bytes_down=sum(client.bytes_down for client in clients),
         round_seconds=outcome.seconds,
@@ -87,27 +87,15 @@ def _record_client(outcome: RoundOutcome, name: str, settings: Settings) -> Clie
         held_out_rows=held_out_rows,
         loss=score.loss if score and held_out_rows else None,
         accuracy=accuracy_of(score) if score and held_out_rows else None,
-        cpu_seconds=_sum(usage.cpu_seconds for usage in usages),
-        ram_mb=max((usage.ram_mb for usage in usages), default=None),
-        energy_joules=_sum(usage.energy_joules for usage in usages),
-        temperature_c=max(_measured(usage.temperature_c for usage in usages), default=None),
+        cpu_seconds=measured.total(usage.cpu_seconds for usage in usages),
+        ram_mb=measured.most(usage.ram_mb for usage in usages),
+        energy_joules=measured.total(usage.energy_joules for usage in usages),
+        temperature_c=measured.most(usage.temperature_c for usage in usages),
         samples_per_second=_ratio(samples, update.usage.seconds if update else None),
         samples_per_second_per_watt=_ratio(samples, update.usage.energy_joules if update else None),
         bytes_up=outcome.updates.bytes_up[name] + outcome.scores.bytes_up[name],
         bytes_down=outcome.updates.bytes_down[name] + outcome.scores.bytes_down[name],
     )
-
-
-def _measured(values: Iterable[float | None]) -> list[float]:
-    return [value for value in values if value is not None]
-
-
-def _sum(values: Iterable[float | None]) -> float | None:
-    return sum(measured) if (measured := _measured(values)) else None
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    return fmean(measured) if (measured := _measured(values)) else None
 
 
 def _ratio(samples: int | None, cost: float | None) -> float | None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from edgefed_common import messages
 from edgefed_common.data import Survey
 from edgefed_common.settings import Settings
+from edgefed_common.wording import printable
 from edgefed_server.events import LeftOut, Waiting
-from edgefed_server.training.asking import NO_ANSWER, ask, printable
+from edgefed_server.training.asking import NO_ANSWER, ask
 from edgefed_server.training.host import Host
 
 _POLL_S = 0.1
@@ -34,6 +35,8 @@ class Roll:
             version=messages.VERSION, session=session, dataset=settings.dataset
         )
         self._refused: set[int] = set()
+        self._cut_off: set[int] = set()
+        """Those whose link broke in the latest survey. They are asked again when they are back."""
 
     def online(self) -> list[str]:
         nodes = set(self._host.grid.get_node_ids())
@@ -53,10 +56,12 @@ class Roll:
 
     def wait_for_start(self) -> bool:
         """A device that is left out has still turned up: the rest need not wait for it."""
-        needed = max(self._settings.min_clients, len(self._settings.devices))
-        return self._wait(
-            needed, lambda online: bool(online) and len(online) + len(self._refused) >= needed
-        )
+        needed = self._settings.devices_needed
+
+        def enough(online: list[str]) -> bool:
+            return bool(online) and len(online) + len(self._refused | self._cut_off) >= needed
+
+        return self._wait(needed, enough)
 
     def wait_for(self, needed: int) -> bool:
         """Whether this many members are online, now or within the longest wait."""
@@ -99,6 +104,7 @@ class Roll:
         nodes = set(self._host.grid.get_node_ids())
         self._refused &= nodes  # One that reconnects may have been put right: ask it again.
         nodes -= self._refused | {member.node_id for member in self.members.values()}
+        self._cut_off = set()
         if not nodes:
             return
         enrolled = self._host.enrolled()
@@ -110,7 +116,9 @@ class Roll:
         timeout_s = None if self._host.simulation else self._settings.longest_wait_s
         answers = ask(self._host.grid, asked, self._request, messages.SurveyReply, (), timeout_s)
         reasons = answers.failed
-        self._refused |= {asked[name] for name, why in reasons.items() if why != NO_ANSWER}
+        self._cut_off = {asked[name] for name in answers.unreachable}
+        answered = {asked[name] for name, why in reasons.items() if why != NO_ANSWER}
+        self._refused |= answered - self._cut_off
         for label, reply in answers.good.items():
             member = Member(asked[label], reply.engine, reply.survey)
             name = enrolled.get(member.node_id) or printable(reply.name)

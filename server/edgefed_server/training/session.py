@@ -18,7 +18,7 @@ from edgefed_server.compression import Compression
 from edgefed_server.events import Finished, RoundDone, Started
 from edgefed_server.records import Summary
 from edgefed_server.report import write_report
-from edgefed_server.run_folder import RunFolder
+from edgefed_server.run_folder import SUMMARY, RunFolder
 from edgefed_server.scores import capped
 from edgefed_server.training import checkpoint, endings, sampling
 from edgefed_server.training.asking import NO_ANSWER, Answers
@@ -54,7 +54,7 @@ def start_session(
 def resume_session(host: Host, folder: RunFolder) -> Summary:
     """Go on from the last checkpoint. A run that has finished is only reported again."""
     if not checkpoint.exists(folder.checkpoint):
-        if not (folder.path / "summary.json").is_file():
+        if not (folder.path / SUMMARY).is_file():
             raise InputError(f"{folder.path} holds no checkpoint; start a new training session")
         host.tell(Finished(folder.summary(), str(folder.path)))
         return folder.summary()

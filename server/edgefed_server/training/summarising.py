@@ -6,7 +6,7 @@ from importlib.metadata import version
 import msgspec
 
 from edgefed_common.toolchain import PRECISIONS
-from edgefed_server.records import ClientResult, FileResult, PrivacyResult, Score, Summary
+from edgefed_server.records import ClientResult, PrivacyResult, Summary
 from edgefed_server.scores import accuracy_of, rows_of
 from edgefed_server.training.checkpoint import Setup, State
 from edgefed_server.training.endings import chosen_by
@@ -66,7 +66,7 @@ def _doubts(state: State, model: ExportedModel) -> list[str]:
     if state.ending is None or state.ending.status == "aborted":
         return []
     doubts = []
-    floats, int8 = _score_of(model.results["float32"]), _score_of(model.results["int8"])
+    floats, int8 = model.results["float32"].score, model.results["int8"].score
     if model.round == 0:
         doubts.append(
             "no round did better than the starting model, so that is the result; if it was "
@@ -81,7 +81,3 @@ def _doubts(state: State, model: ExportedModel) -> list[str]:
         lost = 100 * (floats.accuracy - int8.accuracy)
         doubts.append(f"int8 is {lost:.1f} points less accurate than float32; look for outliers")
     return doubts
-
-
-def _score_of(result: FileResult) -> Score | None:
-    return result.test or result.clients

@@ -1,18 +1,19 @@
 """A benchmark's figures, as tables for people or as JSON."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+from edgefed_common.columns import aligned
+from edgefed_common.commands import echo_json
+from edgefed_common.commands import json_option as json_option
 
 
 def show(figures: Mapping[str, Any], as_json: bool) -> None:
     """Print single values as lines, and lists of like mappings as tables."""
     if as_json:
-        click.echo(json.dumps(figures, indent=2))
+        echo_json(figures)
         return
     for name, value in figures.items():
         if isinstance(value, list) and value and isinstance(value[0], Mapping):
@@ -23,9 +24,7 @@ def show(figures: Mapping[str, Any], as_json: bool) -> None:
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [names, *([_cell(row.get(name)) for name in names] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return aligned([names, *([_cell(row.get(name)) for name in names] for row in rows)])
 
 
 def _cell(value: Any) -> str:

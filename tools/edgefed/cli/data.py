@@ -1,11 +1,11 @@
 """`edgefed data`: look at a file as training would, or divide it among devices."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from edgefed_common.commands import echo_json, json_option
 from edgefed_common.data_flags import data_flags
 from edgefed_common.errors import InputError
 
@@ -21,7 +21,7 @@ def data() -> None:
 @data.command()
 @click.argument("file")
 @data_flags
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
     """Show the rows, features and classes that FILE gives, and all that is doubtful in it.
 
@@ -42,7 +42,7 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
             "shape": table.shape,
             "holdout": holdout,
         }
-        click.echo(json.dumps(facts, indent=2))
+        echo_json(facts)
         return
     shape = f" of shape {table.shape}" if len(table.shape) > 1 else ""
     click.echo(f"{table.name}: {len(table):,} rows{shape}, held out by the rule {holdout!r}")

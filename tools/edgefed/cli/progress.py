@@ -1,14 +1,14 @@
 """A training session as a terminal shows it: a line a round on stderr, then a short summary."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
+from edgefed_common.wording import by_reason, listed, plural
 from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
 from edgefed_server.records import Score, Summary
-from edgefed_server.training.asking import listed
+from edgefed_server.run_folder import REPORT
 from edgefed_server.training.sampling import DROPPED
 
 _ENDINGS = {
@@ -45,7 +45,7 @@ class Progress:
                 since = f", from round {history[-1].round}" if history else ""
                 _say(
                     f"Training {Path(model).name} ({parameters:,} weights) on {data.name} "
-                    f"({rows}{data.clients} client{'s' * (data.clients != 1)}{how}){since}"
+                    f"({rows}{plural(data.clients, 'client')}{how}){since}"
                 )
             case RoundDone():
                 self._round(event)
@@ -76,22 +76,22 @@ class Progress:
 
 def closing_summary(summary: Summary, folder: Path) -> str:
     why = f": {summary.reason}" if summary.reason else ""
-    rounds = f"{summary.rounds_run} round{'s' * (summary.rounds_run != 1)}"
+    rounds = plural(summary.rounds_run, "round")
     lines = [f"{_ENDINGS[summary.status]} after {rounds} on {summary.data.name}{why}."]
     if summary.status == "aborted":
         kept = f"The model of round {summary.best_round} is" if summary.best_round else "The log is"
         return f"{lines[0]} {kept} in {folder}"
-    tested = summary.files["float32"].test
-    if rows := tested or summary.files["float32"].clients:
-        where = "test rows" if tested else "rows that the devices held out"
+    float32 = summary.files["float32"]
+    if rows := float32.score:
+        where = "test rows" if float32.test else "rows that the devices held out"
         lines.append(f"The model of round {summary.best_round}, on {rows.rows:,} {where}:")
     for precision, file in summary.files.items():
         size = f"{file.bytes:>9,} bytes, {file.gzip_bytes:>7,} gzipped"
-        lines.append(f"  {precision:<8}{_accuracy(file.test or file.clients)}{size}")
+        lines.append(f"  {precision:<8}{_accuracy(file.score)}{size}")
     if summary.privacy:
         caveat = "; statistics are not protected" * summary.privacy.unprotected_statistics
         lines.append(f"Privacy: epsilon {summary.epsilon:.3g} at delta {summary.delta:g}{caveat}")
-    return "\n".join(["", *lines, f"Report: {folder / 'report.html'}"])
+    return "\n".join(["", *lines, f"Report: {folder / REPORT}"])
 
 
 def _accuracy(score: Score | None) -> str:
@@ -99,11 +99,8 @@ def _accuracy(score: Score | None) -> str:
 
 
 def _say_reasons(lead: str, reasons: Mapping[str, str]) -> None:
-    names = defaultdict(list)
-    for name, reason in reasons.items():
-        names[reason].append(name)
-    for reason in names:
-        _say(f"{lead}: {listed(names[reason])}: {reason}")
+    for line in by_reason(reasons):
+        _say(f"{lead}: {line}")
 
 
 def _say(line: str) -> None:

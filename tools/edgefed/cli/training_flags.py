@@ -8,10 +8,9 @@ from typing import Any, get_args
 import click
 import msgspec
 
+from edgefed_common.commands import Command, with_flags
 from edgefed_common.errors import InputError
 from edgefed_common.settings import Optimizer, Settings, Strategy, read_toml
-
-Command = Callable[..., Any]
 
 _DEFAULTS = msgspec.structs.asdict(Settings())
 
@@ -88,12 +87,12 @@ def training_flags(command: Command) -> Command:
         values |= absolute_paths({k: v for k, v in given.items() if v is not None}, Path())
         return command(values=values, **kwargs)
 
-    return _with_flags(with_values, _TRAINING)
+    return with_flags(with_values, _TRAINING)
 
 
 def fleet_flags(command: Command) -> Command:
     """More flags for `values`. Use it together with `training_flags`."""
-    return _with_flags(command, _FLEET)
+    return with_flags(command, _FLEET)
 
 
 def absolute_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -106,9 +105,3 @@ def absolute_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         if is_path and isinstance(value, str):
             values[key] = str((folder / Path(value).expanduser()).absolute())
     return values
-
-
-def _with_flags(command: Command, flags: tuple[Callable[..., Any], ...]) -> Command:
-    for flag in reversed(flags):
-        flag(command)
-    return command

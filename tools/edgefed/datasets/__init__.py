@@ -11,9 +11,10 @@ from edgefed.datasets import blond, dry_bean, leaf, plaid, shakespeare
 from edgefed.datasets.members import Members, UnavailableError
 from edgefed_common.data import DataOptions, Table, read_table
 from edgefed_common.data.arrays import table_from_members
-from edgefed_common.data.names import fold, listing
+from edgefed_common.data.names import fold
 from edgefed_common.data.options import DEFAULT_OPTIONS
 from edgefed_common.errors import InputError, suggestion
+from edgefed_common.wording import quoted
 
 __all__ = ["NAMES", "UnavailableError", "default_model", "load"]
 
@@ -84,7 +85,7 @@ def _table(name: str, members: Members, options: DataOptions, group_by: str | No
         raise InputError(f"{name} is a set of arrays, so it takes no --label or --drop")
     groups = sorted(members.keys() - {"x", "y", "features", "classes", "vocabulary"})
     if group_by and fold(group_by) not in groups:
-        hint = f"; it can be divided by {listing(groups)}" if groups else ""
+        hint = f"; it can be divided by {quoted(groups)}" if groups else ""
         raise InputError(f"no column {group_by!r} in {name}{hint}")
     table = table_from_members(name, members, group_by and fold(group_by))
     if options.max_rows is None or options.max_rows >= len(table):

@@ -13,7 +13,7 @@ from edgefed.esp32.settings import DeviceSettings
 from edgefed_common.errors import InputError
 from edgefed_server.config import authority, is_loopback, is_wildcard
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 NAMESPACE = "edgefed"
 _PAGE_BYTES = 4096
@@ -36,7 +36,7 @@ def for_a_board(settings: DeviceSettings, wifi_ssid: str, wifi_password: str) ->
     broker, mqtt = urlsplit(settings.mqtt), settings.mqtt
     if broker.port and is_loopback(broker.hostname or ""):
         mqtt = f"{broker.scheme}://{authority(host, broker.port)}"
-        _log.info("The broker is on the server's machine, so boards will look for it at %s.", mqtt)
+        log.info("The broker is on the server's machine, so boards will look for it at %s.", mqtt)
     return msgspec.structs.replace(
         settings, wifi_ssid=wifi_ssid, wifi_password=wifi_password, mqtt=mqtt
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgefed_common.errors import EdgefedError
 from edgefed_common.files import cache_folder
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # Named one by one, to leave out what building in that folder puts there.
 _FOLDERS = ("core", "host", "main", "runner", "test", "tflite_micro_engine")
@@ -53,7 +53,7 @@ def build_program(target: str, debian_packages: str) -> Path:
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not program.exists():
-            _log.info("Building %s from the firmware's sources.", target)
+            log.info("Building %s from the firmware's sources.", target)
         copy_sources(folder)
         made = subprocess.run(
             ["make", "-s", f"build/{target}"], cwd=folder, capture_output=True, text=True

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from edgefed.cli.server import state_dir_option
+from edgefed_common.commands import json_option
 
 if TYPE_CHECKING:
     from edgefed_server.publishing.registry import Registry
@@ -63,7 +64,7 @@ def rollback(model: str, to: int | None, release: bool, state_dir: Path | None) 
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @state_dir_option
 def models(as_json: bool, state_dir: Path | None) -> None:
     """List the published models, their versions, and how many ESP32s run each."""
