@@ -4,14 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
+from tests.training.harness import Harness, changing
 
 from edgefed_common import messages
 from edgefed_common.arrays import Tensor
 from edgefed_common.errors import EdgefedError
 from edgefed_common.messages import CalibrateReply, ScoreReply, TrainReply
-from edgefed_server.events import RoundDone
+from edgefed_server.events import Notice, RoundDone
 from edgefed_server.training import checkpoint
-from tests.training.harness import Harness, changing
 
 EVERYONE = {f"client-{n}" for n in range(10)}
 
@@ -150,6 +150,21 @@ def test_a_round_without_its_quorum_does_not_count(table, tmp_path):
     summary = Harness(table, tmp_path, tamper=tamper).run(quorum=3)
     assert (summary.status, summary.rounds_run) == ("aborted", 0)
     assert "2 of the 3 updates" in summary.reason
+
+
+@pytest.mark.parametrize("changes", [{"rows": 1}, {"loss": float("nan")}], ids=["count", "nan"])
+def test_another_device_stands_in_for_a_bad_one_that_was_sampled_alone(table, tmp_path, changes):
+    harness = Harness(table, tmp_path, tamper=changing(TrainReply, {"client-1"}, **changes))
+    summary = harness.run(fraction=0.25, rounds=12)
+    assert (summary.status, summary.rounds_run) == ("completed", 12)
+    assert [record.clients_ok for record in harness.folder.rounds()[1:]] == [1] * 12
+    assert any(isinstance(event, Notice) and "client-1" in event.text for event in harness.events)
+
+
+def test_training_has_diverged_if_the_stand_ins_updates_are_not_finite_either(table, tmp_path):
+    tamper = changing(TrainReply, EVERYONE, loss=float("nan"))
+    summary = Harness(table, tmp_path, tamper=tamper).run(fraction=0.25)
+    assert "diverged in round 1" in summary.reason
 
 
 def test_dropouts_are_seeded_and_dropped_clients_return(table, tmp_path):

@@ -34,33 +34,38 @@ class Collector:
 
     def collect(self, model: Floats, number: int) -> Collected:
         """Raises Halt if the training session cannot go on."""
-        for _ in range(_ATTEMPTS):
-            sampled, quorum = self._sample(number)
+        failed: set[str] = set()
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            sampled, quorum = self._sample(number, failed)
             dropped = sampling.dropouts(self.settings, sampled, number)
             asked = [name for name in sampled if name not in dropped]
             updates = self.devices.train(asked, model, number)
             endings.halt_if_stopped(self.host)
-            endings.halt_if_no_update_is_finite(updates, self.settings, number)
             has_quorum = len(updates.good) >= quorum
             # Trying again cannot help where the seeded dropouts alone break the quorum.
             if has_quorum or len(asked) < quorum:
+                endings.halt_if_no_update_is_finite(updates, self.settings, number)
                 updates.failed |= dict.fromkeys(dropped, sampling.DROPPED)
                 return Collected(sampled, updates, has_quorum)
+            failed.update(updates.failed)
+            stand_ins = set(self.roll.online()).difference(sampled, failed)
+            if not (stand_ins and attempts_left):
+                endings.halt_if_no_update_is_finite(updates, self.settings, number)
             shortfall = endings.shortfall(updates, quorum, number)
             self.host.tell(Notice(shortfall))
-            if updates.declined and not self.host.simulation:
+            if updates.declined and attempts_left and not (stand_ins or self.host.simulation):
                 # They said no, for heat perhaps: asking again at once would get the same.
                 self.host.stop.wait(self.settings.longest_wait_s / _ATTEMPTS)
         raise Halt("aborted", f"after {_ATTEMPTS} attempts, {shortfall}")
 
-    def _sample(self, number: int) -> tuple[list[str], int]:
+    def _sample(self, number: int, failed: set[str]) -> tuple[list[str], int]:
         """The round's devices and its quorum."""
         settings = self.settings
         needed = sampling.quorum(settings, sampling.sample_size(settings, len(self.roll.members)))
         if not self.roll.wait_for(needed):
             endings.halt_if_stopped(self.host)
             raise endings.deserted(self.roll, needed, settings)
-        sampled = sampling.sample(settings, self.roll.online(), number)
+        sampled = sampling.sample(settings, self.roll.online(), number, failed)
         if self.privacy and not self.privacy.can_afford(sampled):
             raise Halt("budget_spent", f"another round would pass epsilon {settings.dp_epsilon:g}")
         # Amplification needs a release in every round, even of noise alone.

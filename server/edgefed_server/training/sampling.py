@@ -1,7 +1,7 @@
 """Every choice of devices, as a function of the seed, the round and the devices' names."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from edgefed_common.settings import Settings
 
@@ -23,12 +23,15 @@ def quorum(settings: Settings, sampled: int) -> int:
     return settings.quorum or max(1, min(settings.min_clients, (sampled + 1) // 2))
 
 
-def sample(settings: Settings, names: Sequence[str], round_number: int) -> list[str]:
-    """The devices that train in this round."""
+def sample(
+    settings: Settings, names: Sequence[str], round_number: int, failed: Collection[str] = ()
+) -> list[str]:
+    """The devices that train in this round. Those that have failed in it are the last choice."""
     draws = {name: _draw(settings, "sample", round_number, name) for name in names}
     if settings.dp_sampling == "poisson":
         return [name for name in names if draws[name] < settings.fraction]
-    return sorted(sorted(names, key=draws.__getitem__)[: sample_size(settings, len(names))])
+    ranked = sorted(names, key=lambda name: (name in failed, draws[name]))
+    return sorted(ranked[: sample_size(settings, len(names))])
 
 
 def dropouts(settings: Settings, sampled: Sequence[str], round_number: int) -> set[str]:
