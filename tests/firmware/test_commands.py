@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from tests.firmware.bundles import assert_answers_as, bundle
+from tests.firmware.programs import built
 
 from edgefed.cli.esp32 import esp32
 from edgefed.esp32 import flash
@@ -19,8 +21,6 @@ from edgefed.local_fleet import EDGEFED
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.config import Config
 from edgefed_server.state import ServerState
-from tests.firmware.bundles import assert_answers_as, bundle
-from tests.firmware.programs import built
 
 
 def read_nvs(image):
@@ -177,7 +177,12 @@ def test_flash_writes_each_part_at_its_offset(
     assert image[0x10000:0x14000] == settings.read_bytes()
 
 
-def test_flash_stops_before_building_without_settings_or_downloads(provision, tmp_path):
+@pytest.mark.parametrize("offline", ["1", "true"])
+def test_flash_stops_before_building_without_settings_or_downloads(
+    provision, tmp_path, monkeypatch, offline
+):
+    monkeypatch.setenv("EDGEFED_OFFLINE", offline)
+    monkeypatch.setattr(flash, "_run_tool", lambda *line: pytest.fail(f"it ran {line}"))
     with pytest.raises(InputError, match="edgefed esp32 provision"):
         invoke("flash", "--chip", "esp32", "--settings", tmp_path / "absent.bin")
     with pytest.raises(EdgefedError, match="EDGEFED_OFFLINE"):

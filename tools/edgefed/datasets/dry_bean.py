@@ -4,7 +4,6 @@ import hashlib
 import http.client
 import io
 import logging
-import os
 import time
 import urllib.request
 import zipfile
@@ -12,7 +11,7 @@ import zlib
 from pathlib import Path
 
 from edgefed.datasets.members import UnavailableError
-from edgefed_common.files import cache_folder, write_atomically
+from edgefed_common.files import cache_folder, may_download, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ def find(folder: Path | None) -> Path:
     cached = cache_folder() / "data" / "Dry_Bean_Dataset.arff"
     if cached.is_file() and hashlib.sha256(cached.read_bytes()).hexdigest() == SHA256:
         return cached
-    if os.environ.get("EDGEFED_OFFLINE", "0") not in ("", "0"):
+    if not may_download():
         raise _unavailable("EDGEFED_OFFLINE forbids downloading it")
     log.info("downloading Dry Bean from %s", URL)
     try:

@@ -11,6 +11,7 @@ from edgefed.esp32.partitions import read_partitions
 from edgefed.esp32.provision import NAMESPACE
 from edgefed.esp32.sources import build_folder, copy_sources
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.files import may_download
 
 _BOOTLOADER_OFFSETS = {"esp32": 0x1000, "esp32s3": 0, "esp32c3": 0}
 _PARTITION_TABLE_OFFSET = 0x8000
@@ -22,7 +23,10 @@ def flash_board(
     """The model slots are left alone, so a board that is flashed again keeps its model."""
     _check_image(settings_image)
     if not all(map(importlib.util.find_spec, ("esptool", "platformio"))):
-        raise EdgefedError("flashing needs PlatformIO and esptool: pip install 'edgefed[esp32]'")
+        raise EdgefedError(
+            "flashing needs PlatformIO and esptool; in a clone of edgefed, run: "
+            "pip install '.[esp32]'"
+        )
     built = _build(chip if engine == "int8" else f"{chip}-{engine}", sensor)
     partitions = read_partitions()
     # Erased, this tells the bootloader to start ota_0.
@@ -51,7 +55,7 @@ def _check_image(path: Path) -> None:
 
 
 def _build(environment: str, sensor: Path | None) -> Path:
-    if os.environ.get("EDGEFED_OFFLINE") == "1":
+    if not may_download():
         raise EdgefedError("PlatformIO downloads Espressif's tools, and EDGEFED_OFFLINE forbids it")
     project = build_folder() / "platformio"
     copy_sources(project)
