@@ -53,6 +53,8 @@ def test_the_tutorial_leads_from_a_csv_to_a_device_and_prints_what_it_shows(tmp_
     predictions = [row["prediction"] for row in rows(tmp_path / "predictions.csv")]
     assert share_right(predictions, tmp_path / "devices/client-0.csv") > 0.9
     assert not (tmp_path / ".local").exists()
+    for log in (*tmp_path.glob("*.log"), *(tmp_path / ".printed").iterdir()):
+        assert log.read_bytes().decode().replace("\n", "").isprintable(), f"{log} is not plain"
 
 
 @pytest.mark.programs("make", "gcc")
