@@ -1,11 +1,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+from tests.data.samples import labels_of, said, values_of
 
-from edgefed_common.data import hold_out, read_table, table_from_arrays
+from edgefed_common.data import DataOptions, hold_out, read_table, table_from_arrays
+from edgefed_common.data.cache import Cache
+from edgefed_common.data.extracts import extract_of
+from edgefed_common.data.notes import Notes
+from edgefed_common.data.read import reading_of
+from edgefed_common.data.sheets import Request
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
-from tests.data.samples import labels_of, said, values_of
 
 WINDOWS = np.arange(24, dtype=np.float32).reshape(4, 3, 2)
 
@@ -20,7 +25,10 @@ def saved(folder, name="rows.npz", **arrays):
 def test_windows_are_read_in_any_layout(tmp_path, x, y):
     path = saved(tmp_path, x=x, y=y)
 
-    for table in (read_table(path), read_table(path, cache=tmp_path / "cache")):
+    reading = reading_of([extract_of(path)], Request(path.name, DataOptions()), Notes())
+    mapped = Cache(tmp_path / "cache").table("key", lambda: reading, max_rows=None)
+
+    for table in (read_table(path), mapped):
         assert values_of(table) == WINDOWS.tolist()
         assert labels_of(table) == ["0", "1", "1", "0"]
 

@@ -17,6 +17,7 @@ from edgefed_common.data.limits import (
     MAX_COLUMNS,
     MAX_ROW_VALUES,
     MAX_ROWS,
+    MAX_VALUE,
     MAX_VOCABULARY,
 )
 from edgefed_common.data.names import is_name, positional_name, repeated, tidy
@@ -28,7 +29,6 @@ from edgefed_common.schema import Schema
 from edgefed_common.wording import quoted
 
 _BATCH_VALUES = 1 << 17
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def table_from_arrays(
@@ -235,7 +235,7 @@ def _checked(
 ) -> NDArray[Any]:
     if outline.vocabulary and not ((x >= 0) & (x < outline.vocabulary)).all():
         raise InputError(f"{outline.name} has tokens outside 0 to {outline.vocabulary - 1}")
-    if x.dtype.kind == "f" and (missing := ~(np.abs(x, dtype=np.float64) <= _LARGEST)).any():
+    if x.dtype.kind == "f" and (missing := ~(np.abs(x, dtype=np.float64) <= MAX_VALUE)).any():
         x[missing] = np.nan
         counts = missing.reshape(len(x), -1, x.shape[-1]).sum(axis=1)
         for column in np.flatnonzero(counts.any(axis=0)):

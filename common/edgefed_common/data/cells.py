@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefed_common.data.limits import MAX_VALUE
 from edgefed_common.data.notes import Kind, Notes
 
 NO_LABEL = frozenset({"", "?", "nan", "null", "n/a", "na", "#n/a", "<na>", "\\n"})
 _NO_NUMBER = NO_LABEL | {"none", "-", "--", "\u2013", "\u2014", ".", "err", "error", "missing"}
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "on": 1.0, "off": 0.0}
-_LARGEST = float(np.finfo(np.float32).max)
 
 _SPACING = "'\u2019 \u00a0\u202f\u2009"
 _OTHER = {".": ",", ",": "."}
@@ -87,11 +87,11 @@ def numbers(
 ) -> NDArray[np.float64]:
     """A column's values, with NaN for each cell that has none."""
     values = _plain_numbers(cells, mark)
-    odd = np.flatnonzero(~(np.abs(values) <= _LARGEST)).tolist()
+    odd = np.flatnonzero(~(np.abs(values) <= MAX_VALUE)).tolist()
     reading = _three_digit_reading(cells, mark) if odd else None
     for row in odd:
         value, kind = _number(_bare(cells[row]), mark, reading)
-        if not abs(value) <= _LARGEST:
+        if not abs(value) <= MAX_VALUE:
             value, kind = math.nan, kind or Kind.UNREADABLE
         values[row] = value
         if kind:

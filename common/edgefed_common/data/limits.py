@@ -2,12 +2,15 @@
 
 import sys
 
+import numpy as np
+
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 10_000
 MAX_CLASSES = 1_000
 MAX_NAME_CHARACTERS = 200
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_ROW_VALUES = 1 << 22
+MAX_VALUE = float(np.finfo(np.float32).max)
 MAX_VOCABULARY = 1 << 24
 """Token numbers travel as float32, which is exact up to here."""
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from edgefed_common.data.arrays import read_npz
 from edgefed_common.data.batches import Reading, in_memory
-from edgefed_common.data.cache import Cache, key_of
 from edgefed_common.data.extracts import Extract, extract_of, find_files
 from edgefed_common.data.formats import is_npz
 from edgefed_common.data.notes import Notes
@@ -22,23 +21,19 @@ def read_table(
     *,
     schema: Schema | None = None,
     group_by: str | None = None,
-    cache: Path | None = None,
 ) -> Table:
     """Read a file, or the files of a folder or a pattern.
 
     With `schema`, the rows are read for that model to classify, and need no labels. `group_by`
-    names a column to keep as each row's group. With `cache`, a folder, ungrouped rows are
-    converted once and mapped from there; otherwise they are held in memory.
+    names a column to keep as each row's group. The rows are held in memory: `DataSource`
+    is for those that may not fit.
     """
     path = Path(path)
     notes = Notes()
     extracts = [extract_of(file) for file in find_files(path, notes)]
     request = Request(path.name or path.resolve().name, options, schema, group_by)
     max_rows = None if schema else options.max_rows
-    if cache is None or group_by:
-        return in_memory(reading_of(extracts, request, notes), max_rows)
-    key = key_of(request, [extract.sha256 for extract in extracts])
-    return Cache(cache).table(key, lambda: reading_of(extracts, request, notes), max_rows)
+    return in_memory(reading_of(extracts, request, notes), max_rows)
 
 
 def reading_of(extracts: Sequence[Extract], request: Request, notes: Notes) -> Reading:

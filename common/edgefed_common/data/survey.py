@@ -10,6 +10,7 @@ from edgefed_common.data.limits import (
     MAX_COLUMNS,
     MAX_ROW_VALUES,
     MAX_ROWS,
+    MAX_VALUE,
     MAX_VOCABULARY,
 )
 from edgefed_common.data.names import is_name, repeated
@@ -103,7 +104,7 @@ def flaw(survey: Survey) -> str | None:
         return "sent a row shape that does not fit its features"
     if math.prod(shape) > MAX_ROW_VALUES or not 0 <= survey.vocabulary <= MAX_VOCABULARY:
         return "claims rows or a vocabulary past the limits"
-    largest = float(np.finfo(np.float32).max) * 1.001
+    largest = MAX_VALUE * 1.001
     for values, low, high in (
         (survey.present, 0, 1),
         (survey.mean, -largest, largest),
