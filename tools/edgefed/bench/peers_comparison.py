@@ -1,6 +1,5 @@
 """Whole training sessions, edgefed's and the peers', in turns."""
 
-import logging
 import os
 import sys
 import tempfile
@@ -17,8 +16,6 @@ from edgefed.bench.peers_inputs import Inputs
 from edgefed.bench.processes import Processes
 from edgefed.bench.watching import Figures, take_turns
 from edgefed.local_fleet import wait_until
-
-log = logging.getLogger(__name__)
 
 Contender = Callable[[Inputs, Processes], Figures]
 
@@ -45,7 +42,7 @@ def compare(
         inputs = Inputs.write(table, Path(scratch, "inputs"))
         with Processes(Path(scratch)) as processes:
             warm_bytecode(processes)
-        trials = {name: partial(_run, name, c, inputs) for name, c in contenders.items()}
+        trials = {name: partial(_run, c, inputs) for name, c in contenders.items()}
         medians = take_turns(trials, repeats)
     return [
         {"contender": name, **figures}
@@ -62,9 +59,8 @@ def warm_bytecode(processes: Processes) -> None:
     wait_until(importing.succeeded, "TensorFlow to be imported", timeout_s=900)
 
 
-def _run(name: str, contender: Contender, inputs: Inputs) -> Figures:
+def _run(contender: Contender, inputs: Inputs) -> Figures:
     """The peers build their model in every training session, so edgefed gets no cached plan."""
-    log.info("running %s", name)
     with tempfile.TemporaryDirectory(prefix="edgefed-", ignore_cleanup_errors=True) as folder:
         environment = {**ONE_THREAD, "EDGEFED_CACHE": str(Path(folder, "cache"))}
         with patch.dict(os.environ, environment), Processes(Path(folder)) as processes:

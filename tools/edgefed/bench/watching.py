@@ -1,6 +1,7 @@
 """Measuring a training session from outside, in the same way whoever runs it."""
 
 import csv
+import logging
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,8 @@ from typing import NamedTuple, TypeVar
 from edgefed.bench.processes import Tree
 from edgefed.local_fleet import wait_until
 from edgefed_common.errors import EdgefedError
+
+log = logging.getLogger(__name__)
 
 Name = TypeVar("Name")
 Figures = dict[str, float]
@@ -95,7 +98,8 @@ def take_turns(trials: Mapping[Name, Callable[[], Figures]], repeats: int) -> di
     runs: dict[Name, list[Figures]] = {name: [] for name in trials}
     for _ in range(repeats):
         for name, trial in trials.items():
-            runs[name].append(trial())
+            runs[name].append(figures := trial())
+            log.info("%s: %s", name, ", ".join(f"{k} {v:.5g}" for k, v in figures.items()))
     return {
         name: {key: statistics.median(run[key] for run in made) for key in made[0]}
         for name, made in runs.items()

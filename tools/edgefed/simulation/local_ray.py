@@ -5,6 +5,7 @@ import os
 import signal
 import site
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -53,6 +54,7 @@ def running_ray(address: str | None = None) -> Iterator[None]:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     import ray
 
+    warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         if address:
@@ -86,7 +88,6 @@ def _start_here(ray: Any) -> None:
         "HOME": str(_private_home()),
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Only to silence a warning about GPUs.
         "RAY_worker_niceness": "0",  # At Ray's own 15, they starve on a busy machine.
     }
     with patch.dict(os.environ, inherited):
