@@ -84,6 +84,18 @@ def test_a_cut_fails_the_request_without_a_deadline_and_the_agent_comes_back(
     assert ask(port.grid(), {PI: b"again"}) == {PI: b"again"}
 
 
+def test_a_request_in_the_instant_that_a_connection_closes_fails_like_any_other(port, background):
+    Agent(background, joined(port.state, "pi"), echo)
+    port.wait_online("pi")
+
+    async def close_and_ask():
+        link = port.links.of(PI)
+        link._transport.close(), link._transport.close()  # As aiohttp does; asyncio then lets go.
+        return await link.ask("train", b"")
+
+    assert "link was lost" in background.finish(close_and_ask()).reason
+
+
 def test_stop_releases_a_wait_and_still_lets_the_export_ask(port, background, threads):
     busy, grid = Busy(background, joined(port.state, "pi")), port.grid()
     port.wait_online("pi")

@@ -13,7 +13,7 @@ from edgefed_common.errors import EdgefedError
 from edgefed_common.link import frames
 from edgefed_common.link.token import parse_token
 
-CONNECT_TIMEOUT_S = 20.0
+_CALL_TIMEOUT_S = 20.0
 _LONGEST_TEXT_BYTES = 1000
 
 
@@ -75,12 +75,14 @@ async def call(membership: Membership, method: str, path: str) -> bytes:
     raise failure(f"the server at {membership.address} refused this device: {reason}")
 
 
-def pinned_session(membership: Membership) -> aiohttp.ClientSession:
+def pinned_session(
+    membership: Membership, timeout_s: float = _CALL_TIMEOUT_S
+) -> aiohttp.ClientSession:
     """The pin is checked before a request is sent. It needs neither a clock nor a host name."""
     pin = aiohttp.Fingerprint(bytes.fromhex(membership.fingerprint))
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=pin),
-        timeout=aiohttp.ClientTimeout(total=CONNECT_TIMEOUT_S),
+        timeout=aiohttp.ClientTimeout(total=timeout_s),
         headers={
             "Authorization": f"Bearer {membership.credential}",
             frames.VERSION_HEADER: str(frames.VERSION),

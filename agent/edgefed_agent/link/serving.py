@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 10.0
+_ATTEMPT_S = (25.0, 45.0)
+"""With one limit for all, a fleet that swamps a slow server would give up and retry in step."""
 _SETTLED_S = 2.0
 _CLOSE_TIMEOUT_S = 2.0
 
@@ -75,7 +77,7 @@ async def serve(
 async def _stay_connected(
     membership: Membership, worker: Worker, description: frames.Description
 ) -> None:
-    async with calls.pinned_session(membership) as session:
+    async with calls.pinned_session(membership, random.uniform(*_ATTEMPT_S)) as session:
         channel = Channel(await _open(session, membership), _DECODER)
         await channel.send(frames.Hello(description))
         log.info("connected to %s as %s", membership.address, membership.name)

@@ -57,7 +57,9 @@ class Link:
         ask_id = next(self._ids)
         future = self._waiting[ask_id] = asyncio.get_running_loop().create_future()
         future.add_done_callback(lambda _: self._forget(ask_id))
-        if self._transport.get_write_buffer_size() > frames.LARGEST_REQUEST_BYTES:
+        if self._transport.is_closing():  # `listen` has yet to hear of it.
+            self.close("the connection closed")
+        elif self._transport.get_write_buffer_size() > frames.LARGEST_REQUEST_BYTES:
             self.close("it does not read what it is sent")
         else:
             self._send(frames.Ask(ask_id, message_type, body))

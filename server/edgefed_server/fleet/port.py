@@ -55,6 +55,8 @@ def fleet_app(store: Store, links: Links) -> web.Application:
         if (transport := request.transport) is None:
             raise web.HTTPRequestTimeout
         await socket.prepare(request)
+        if transport.is_closing():  # The agent has given up waiting.
+            return socket
         credential_sha256 = enrolment.hashed(_secret(request))
         await links.hold(Link(name, credential_sha256, Channel(socket, _DECODER), transport))
         return socket

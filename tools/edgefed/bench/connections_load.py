@@ -92,6 +92,7 @@ async def _drive(
         "agents": len(agents),
         "agents_lost": max(sum(task.done() for task in serving), len(agents) - len(fleet.online())),
         "replies_lost": sum(phase["replies_lost"] for phase in phases),
+        "unplanned_reconnections": fleet.log("server").count("connected from") - 3 * len(agents),
         "server_idle_rss_mb": idle_mb,
         "server_peak_rss_mb": max(phase["server_peak_rss_mb"] for phase in phases),
         "phases": phases,
