@@ -189,17 +189,43 @@ def test_flash_stops_before_building_without_settings_or_downloads(
         invoke("flash", "--chip", "esp32", "--settings", provision())
 
 
-def test_host_classifies_a_piped_file(server, tmp_path):
+def run_host(state, rows, name="pets"):
     built("host_device")
-    state = ServerState.create(tmp_path / "plain", Config(model_port=server.server_port))
-    server.bundle = bundle(state.signing_key(), 3)
-    flags = ["--name", "pets", "--state-dir", state.path, "--flash", tmp_path / "flash"]
-    ran = subprocess.run(
-        [*EDGEFED, "esp32", "host", *flags],
-        input="b,a\n20,2\n29,0\n",
-        capture_output=True,
-        text=True,
-    )
+    flags = ["--name", name, "--state-dir", state.path, "--flash", state.path / "flash"]
+    line = [*EDGEFED, "esp32", "host", *flags]
+    return subprocess.run(line, input=rows, capture_output=True, text=True)
+
+
+@pytest.fixture
+def served(server, tmp_path):
+    return ServerState.create(tmp_path / "plain", Config(model_port=server.server_port))
+
+
+def test_host_fails_on_a_piped_row_that_gets_no_prediction(server, served):
+    server.bundle = bundle(served.signing_key(), 3)
+    ran = run_host(served, "b,a\n20,2\n29,oops\n")
+    answers = list(map(json.loads, ran.stdout.splitlines()))
+    assert (ran.returncode, answers[0]["label"]) == (2, "cat")
+    assert f"1 line got no prediction; the first: {answers[1]['error']}" in ran.stderr
+
+
+def test_host_fails_on_a_piped_file_without_a_model(served):
+    ran = run_host(served, "20,2\n")
+    assert ran.returncode == 1
+    assert "got no model" in ran.stderr
+
+
+def test_host_refuses_a_mistyped_name(served):
+    (served.models_folder / "pets").mkdir(parents=True)
+    (served.models_folder / "pets" / "index.json").touch()
+    ran = run_host(served, "20,2\n", name="pest")
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert "did you mean 'pets'" in ran.stderr
+
+
+def test_host_classifies_a_piped_file(server, served):
+    server.bundle = bundle(served.signing_key(), 3)
+    ran = run_host(served, "b,a\n20,2\n29,0\n")
     assert ran.returncode == 0, ran.stderr
     assert [json.loads(line)["label"] for line in ran.stdout.splitlines()] == ["cat", "dog"]
     assert json.loads(ran.stderr.splitlines()[0])["version"] == 3

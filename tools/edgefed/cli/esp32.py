@@ -109,21 +109,31 @@ def host(
 ) -> None:
     """Run a device on this machine: CSV on stdin, JSON on stdout."""
     import re
+    import subprocess
+    import sys
 
     import msgspec
 
-    from edgefed.esp32.host import build_host_device, running_device
+    from edgefed.esp32.host import build_host_device, relay_answers, running_device
     from edgefed.esp32.settings import settings_from_state
     from edgefed_common.errors import EdgefedError
     from edgefed_common.files import cache_folder
+    from edgefed_server.publishing.catalog import Catalog
     from edgefed_server.state import ServerState
 
     if not re.fullmatch(r"\w[\w.-]{0,63}", device, re.ASCII):
         raise click.BadParameter("use up to 64 letters, digits, '.', '-'", param_hint="--device")
-    settings = settings_from_state(ServerState.open(state_dir), name, poll_s=poll_s, server=server)
+    state, piped = ServerState.open(state_dir), not sys.stdin.isatty()
+    catalog = Catalog(state.models_folder)
+    if piped and not server and catalog.names():
+        catalog.known(name)  # A mistyped name that polled would stay in `server devices`.
+    settings = settings_from_state(state, name, poll_s=poll_s, server=server)
     settings = msgspec.structs.replace(settings, device=device)
     flash_path = flash_path or cache_folder() / "host-devices" / name / f"{device}.flash"
     flash_path.parent.mkdir(parents=True, exist_ok=True)
-    with running_device(build_host_device(), settings, flash_path) as process:
+    streams = {"stdout": subprocess.PIPE} if piped else {}
+    with running_device(build_host_device(), settings, flash_path, **streams) as process:
+        if piped:
+            relay_answers(process)
         if process.wait():
             raise EdgefedError(f"the host device stopped; its flash is {flash_path}")

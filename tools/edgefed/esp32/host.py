@@ -1,13 +1,16 @@
 """A device without a board: the firmware's core as a process on this machine."""
 
+import json
 import os
 import signal
 import subprocess
+import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TextIO, cast
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,9 +19,11 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from edgefed.esp32.settings import DeviceSettings
 from edgefed.esp32.sources import build_program
-from edgefed_common.errors import EdgefedError
+from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.wording import plural
 
 HOST_PACKAGES = "gcc libmbedtls-dev"
+_NO_MODEL = "no model yet"
 
 
 class Prediction(msgspec.Struct, frozen=True):
@@ -60,6 +65,26 @@ def running_device(
         if settings.mqtt:
             stack.callback(_relay_notices(settings, process).disconnect)
         yield process
+
+
+def relay_answers(process: "subprocess.Popen[str]") -> None:
+    """Print the answers to a piped file as they come, and raise if any line got an error."""
+    assert process.stdout
+    errors: Counter[bytes] = Counter()
+    for line in cast(TextIO, process.stdout).buffer:
+        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.flush()
+        if line.startswith(b'{"error"'):
+            errors[line] += 1
+    if not errors:
+        return
+    cause = json.loads(next(iter(errors)).decode(errors="replace"))["error"]
+    if cause == _NO_MODEL:
+        raise EdgefedError(
+            "the device got no model, and its status above says why; check that the server is "
+            "running, and that `edgefed server models` lists this name with a bundle"
+        )
+    raise InputError(f"{plural(errors.total(), 'line')} got no prediction; the first: {cause}")
 
 
 def _relay_notices(settings: DeviceSettings, process: "subprocess.Popen[str]") -> Client:
