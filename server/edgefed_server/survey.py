@@ -54,6 +54,7 @@ def agree_schema(
     classes = _classes(fleet.surveys, outline.classes)
     if fixed and len(classes) > len(fixed.classes):
         notices.append(f"the model gains new classes: {quoted(classes[len(fixed.classes) :])}")
+    notices += _numbered_beside_named(fleet.surveys, classes)
     if len(classes) < 2:
         raise InputError(
             f"training needs at least two classes, but every row is {quoted(classes)}; "
@@ -182,3 +183,16 @@ def _classes(surveys: Mapping[str, Survey], known: tuple[str, ...]) -> tuple[str
     spellings = usual_spellings(Counter(name for s in surveys.values() for name in s.class_counts))
     new = spellings.keys() - set(map(fold, known))
     return (*known, *sorted((spellings[key] for key in sorted(new)), key=natural_order))
+
+
+def _numbered_beside_named(surveys: Mapping[str, Survey], classes: tuple[str, ...]) -> list[str]:
+    """Labels of 0, 1, 2 on one device most likely mean the classes that the others spell out."""
+    numbering = [name for name, s in surveys.items() if all(map(str.isdecimal, s.class_counts))]
+    others = (c for name, s in surveys.items() if name not in numbering for c in s.class_counts)
+    words = [name for name in classes if not name.isdecimal()]
+    if not (numbering and words) or any(map(str.isdecimal, others)):
+        return []
+    return [
+        f"{listed(numbering)}: the labels are numbers, and share no class with {quoted(words, 3)}, "
+        f"so the model has {len(classes):,} classes; if they mean the same, write them the same"
+    ]

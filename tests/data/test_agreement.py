@@ -238,3 +238,11 @@ def test_every_device_that_stays_fits_the_schema():
     agreement = agree_schema({**surveys, "bare": survey(rows(9) * [1, 0, 1], None)})
 
     assert list(agreement.left_out) == ["bare"] and "add a header" in agreement.left_out["bare"]
+
+
+def test_a_device_that_numbers_the_classes_which_the_others_name_is_pointed_out(fleet):
+    numbered = {"shed": survey(rows(9), classes=(0, 1))}
+    assert noticed(agree_schema(fleet | numbered), "shed: the labels are numbers", "4 classes")
+    mixed = {"loft": survey(rows(8), classes=("idle", "0"))}
+    for surveys in (fleet, numbered, fleet | numbered | mixed):
+        assert not noticed(agree_schema(surveys), "labels are numbers")
