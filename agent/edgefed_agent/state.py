@@ -69,8 +69,9 @@ class State:
     def joined(self) -> Joined:
         if not self.joined_file.exists():
             raise InputError(
-                f"this device has not joined a fleet (no {self.joined_file}); run `edgefed server "
-                "invite NAME` on the server, then `edgefed-agent join TOKEN --data FILE` here"
+                f"this device has not joined a fleet (no {self.joined_file}); give the --state-dir "
+                "that it joined with, or run `edgefed server invite NAME` on the server, then "
+                "`edgefed-agent join TOKEN --data FILE` here"
             )
         return _read(self.joined_file, Joined, "invite this device again and join anew")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from edgefed_common.errors import EdgefedError
+from edgefed_common.errors import EdgefedError, suggestion
 
 Command = Callable[..., Any]
 
@@ -28,6 +28,8 @@ class LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._lazy:
+            if not ctx.resilient_parsing and (hint := suggestion(cmd_name, self._lazy)):
+                ctx.fail(f"no command {cmd_name!r}{hint}")
             return None
         module, attribute = self._lazy[cmd_name][0].split(":")
         command: click.Command = getattr(importlib.import_module(module), attribute)

@@ -144,6 +144,8 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
             checked[key] = msgspec.convert(padded, fields[key], strict=False)
         except msgspec.ValidationError as error:
             reason = _choices(fields[key]) or str(error).replace("`", "").lower()
+            if reason.endswith(" 1.0") and "<" in reason:
+                reason += " (a share: write 75% as 0.75)"
             raise InputError(f"{given_key} cannot be {value!r}: {reason}") from None
     return Settings(**checked)
 

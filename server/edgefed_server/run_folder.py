@@ -96,6 +96,8 @@ class RunFolder:
         return self._read_csv("clients.csv", ClientRecord)
 
     def _file(self, name: str) -> Path:
+        if not self.path.is_dir():
+            raise InputError(f"there is no run folder {self.path}")
         if not (self.path / name).is_file():
             raise InputError(f"{self.path} is not the folder of a finished run: it has no {name}")
         return self.path / name

@@ -64,6 +64,18 @@ def test_predict_gives_a_line_a_row_and_keeps_a_formula_as_text(run, blobs_csv, 
     assert all(1 / 3 <= float(confidence) <= 1 for _, confidence in rows)
 
 
+def test_predict_names_a_column_that_is_on_another_scale(run, tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b,c,d,e,f\n1,1.5,1,1,1,1\n1,1500,1,1,1,1\n")
+    done = edgefed("predict", run, tmp_path / "rows.csv", check=True)
+    assert len(done.stdout.splitlines()) == 3
+    assert "in 1 row, column 'b' is over 50 deviations" in done.stderr
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    done = edgefed("server", "trian")
+    assert (done.returncode, "did you mean 'train'?" in done.stderr) == (2, True)
+
+
 def test_the_same_seed_gives_the_same_model_and_another_seed_another(run, blobs_csv, tmp_path):
     for seed, same in ((0, True), (1, False)):
         arguments = ("--clients", 3, "--rounds", 6, "--epochs", 3, "--seed", seed, "--overwrite")

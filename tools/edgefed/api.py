@@ -55,10 +55,10 @@ class Run:
         import numpy as np
 
         from edgefed.given_data import rows_to_classify
-        from edgefed_common.litert import classify
+        from edgefed_common.prediction import probabilities
 
         model, schema = self._folder.model(precision), self._folder.schema()
-        return np.concatenate([classify(model, part) for part in rows_to_classify(x, schema)])
+        return np.concatenate([*probabilities(model, schema, rows_to_classify(x, schema))])
 
     def predict(self, x: Any, precision: Precision = "float32") -> list[str]:
         """Each row's most likely class. `x` is as for `probabilities`."""

@@ -55,7 +55,8 @@ def judge(state: State, outcome: RoundOutcome, compression: Compression) -> Stat
     if window := check_window(state.recent, number, size):
         state = replace(state, windows=(*state.windows, window))
         if window.worse and state.ending is None:
-            reason = f"loss and accuracy were both worse in the last {size} rounds than before"
+            rows = "the test data" if settings.test_data else "the clients' held-out rows"
+            reason = f"loss and accuracy on {rows} were both worse in the last {size} rounds"
             state = replace(state, ending=Ending("stopped_early", reason))
     return state
 
