@@ -18,7 +18,7 @@ from edgefed_common.columns import aligned
 def reproduce(name: str | None, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Repeat an experiment from a paper, and show our figures beside its own.
 
-    With no NAME, list them. Each is a sweep, whose file is left in the folder to be edited.
+    With no NAME, list them. Each is a sweep, whose file is left in the folder for you to copy.
     """
     from edgefed.experiments import reproductions
 
