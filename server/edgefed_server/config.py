@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.settings import read_toml
+from edgefed_common.stored import check_format
 
 FORMAT = 1
 
@@ -77,8 +78,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_config(path: Path) -> Config:
     values = {key: value for key, value in read_toml(path).items() if value != ""}
-    if isinstance(found := values.get("format"), int) and found > FORMAT:
-        raise InputError(f"{path} was written by a newer edgefed; upgrade to use it")
+    if isinstance(found := values.get("format"), int):
+        check_format(path, found, FORMAT)
     for key in values.keys() - _EXPLANATIONS.keys():
         raise InputError(f"{path} has no setting {key!r}{suggestion(key, _EXPLANATIONS)}")
     try:

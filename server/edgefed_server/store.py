@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import msgspec
 
-from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.errors import EdgefedError
+from edgefed_common.stored import check_format
 
 Record = TypeVar("Record")
 
@@ -41,8 +42,7 @@ class Store:
         path.touch(0o600)
         with self.reading() as database:
             version = _version(database)
-        if version > len(migrations):
-            raise InputError(f"{path} was written by a newer edgefed; upgrade to use it")
+        check_format(path, version, len(migrations))
         if version < len(migrations):
             with self.writing() as database:
                 for statements in migrations[_version(database) :]:

@@ -20,7 +20,7 @@ from edgefed_server.daemon.status import Run
 from edgefed_server.daemon.work import Workshop
 from edgefed_server.events import Event, Notice, RoundDone, Started
 from edgefed_server.fleet.grid import FleetGrid
-from edgefed_server.run_folder import RunFolder
+from edgefed_server.run_folder import SUMMARY, RunFolder
 from edgefed_server.training import checkpoint
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Runner:
                 return entry.run
             saved = RunFolder(Path(folder)).checkpoint
             if not checkpoint.exists(saved):
-                if (Path(folder) / "summary.json").is_file():
+                if (Path(folder) / SUMMARY).is_file():
                     return None
                 why = f" ({entry.run.reason})" if entry and entry.run.reason else ""
                 raise InputError(f"{folder} holds no checkpoint{why}; start with `server train`")

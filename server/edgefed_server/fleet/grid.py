@@ -10,7 +10,7 @@ from flwr.app import Error, Message
 from edgefed_common import messages
 from edgefed_common.flower import DirectGrid, body_of, content_of
 from edgefed_common.link import frames
-from edgefed_server.fleet.links import UNREACHED, Links, Outcome
+from edgefed_server.fleet.links import Links, Outcome
 
 _EXPORTING = (messages.CalibrateRequest.message_type, messages.ScoreRequest.message_type)
 _EXPORT_GRACE_S = 15.0
@@ -75,7 +75,7 @@ class FleetGrid(DirectGrid):
             return link.ask(request.metadata.message_type, body)
         reason = "the request is too large for the link" if link else "it is offline"
         failed: asyncio.Future[Outcome] = self._loop.create_future()
-        failed.set_result(frames.Failure(0, UNREACHED, reason))
+        failed.set_result(frames.Failure(0, messages.UNREACHABLE, reason))
         return failed
 
 

@@ -11,16 +11,15 @@ import msgspec
 
 from edgefed_common.link import frames
 from edgefed_common.link.channel import Channel, LinkLostError
+from edgefed_common.messages import UNREACHABLE
+from edgefed_common.wording import printable
 from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.enrolment import Enrolled
-from edgefed_server.training.asking import printable
 
 log = logging.getLogger(__name__)
 
 Outcome = frames.Answer | frames.Failure
 
-UNREACHED = 102
-"""The code of a failure that is the link's, and not the device's own answer."""
 
 _DISMISSAL_GRACE_S = 2.0
 _DUPLICATE = (
@@ -86,7 +85,9 @@ class Link:
         self.closed = cause
         for ask_id, future in self._waiting.items():
             if not future.done():
-                future.set_result(frames.Failure(ask_id, UNREACHED, f"its link was lost: {cause}"))
+                future.set_result(
+                    frames.Failure(ask_id, UNREACHABLE, f"its link was lost: {cause}")
+                )
         if dismissal:
             self._send(frames.Dismiss(dismissal))
         asyncio.get_running_loop().call_later(

@@ -178,6 +178,11 @@ def _payload(**fields: object) -> bytes:
     return msgspec.json.encode({"format": FORMAT, **fields})
 
 
+def check_broker(url: str) -> None:
+    """Refuse a malformed URL. Nothing is contacted."""
+    _client(url)
+
+
 def _client(url: str) -> Client:
     try:
         parts = urlsplit(url if "://" in url else f"mqtt://{url}")

@@ -46,9 +46,9 @@ def restore(file: Path, state_dir: Path | None) -> None:
         if time.monotonic() > deadline:
             raise EdgefedError("the server has not taken up the backup; restart it to finish")
         # A restarting daemon lets go of the lock for a moment, and must get it back.
-        if was_running and time.monotonic() < deadline - _RESTART_S / 2:
+        if (was_running and time.monotonic() < deadline - _RESTART_S / 2) or in_use(folder):
             time.sleep(0.1)
-        elif not in_use(folder):
+        else:
             with sole_use(folder):
                 finish_restore(folder)
     click.echo(f"Restored {folder} from the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")

@@ -7,6 +7,7 @@ import click
 
 from edgefed.cli.server import state_dir_option
 from edgefed.cli.server.times import Duration, span
+from edgefed_common.commands import echo_json, json_option
 
 
 @click.command()
@@ -53,7 +54,7 @@ def revoke(device: str, state_dir: Path | None) -> None:
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @state_dir_option
 def devices(as_json: bool, state_dir: Path | None) -> None:
     """List the devices that have joined, and the ESP32s that poll for models."""
@@ -61,6 +62,6 @@ def devices(as_json: bool, state_dir: Path | None) -> None:
 
     status = listings.status_or_stored(state_dir)
     if as_json:
-        listings.echo_json({"devices": status.devices, "esp32s": status.esp32s})
+        echo_json({"devices": status.devices, "esp32s": status.esp32s})
     else:
         click.echo(listings.devices_text(status))

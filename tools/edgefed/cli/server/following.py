@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.wording import plural
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.daemon.jobs import Job, News
 from edgefed_server.daemon.status import Run
@@ -27,7 +28,7 @@ def follow(admin: Admin, run: Run, on_event: Callable[[Event], None]) -> Run:
         nonlocal told_ahead
         if news.ahead not in (0, told_ahead):
             told_ahead = news.ahead
-            click.echo(f"queued behind {news.ahead} other run{'s' * (news.ahead > 1)}", err=True)
+            click.echo(f"queued behind {plural(news.ahead, 'other run')}", err=True)
         for event in news.events:
             on_event(event)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-import msgspec
 
 from edgefed.cli.server.times import span
 from edgefed_common.columns import aligned
+from edgefed_common.wording import listed, plural
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.daemon.status import DeviceStatus, Run, Status
 from edgefed_server.events import RoundDone, Started, Waiting
@@ -30,16 +30,12 @@ def status_or_stored(state_dir: Path | None) -> Status:
         return Overview(state, History(state.store), PollRecord(state.path / POLLS)).status()
 
 
-def echo_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
-
-
 def status_text(status: Status) -> str:
     welcome = [device for device in status.devices if not device.revoked]
     offline = [device.name for device in welcome if not device.online]
     lines = [f"PROBLEM: {problem}" for problem in status.problems] or ["OK"]
     lines.append(f"Server: edgefed {status.version}, up for {span(status.now - status.started)}")
-    away = f"; offline: {_some(offline)}" if offline else ""
+    away = f"; offline: {listed(offline, _NAMES_SHOWN)}" if offline else ""
     lines.append(f"Devices: {len(welcome) - len(offline)} of {len(welcome)} online{away}")
     if status.running:
         lines.append(f"Running: {status.running.folder}, {_progress(status)}")
@@ -60,7 +56,7 @@ def status_text(status: Status) -> str:
 def outcome(run: Run) -> str:
     text = run.state.replace("_", " ")
     if run.rounds_run is not None:
-        text += f" after {run.rounds_run} round{'s' * (run.rounds_run != 1)}"
+        text += f" after {plural(run.rounds_run, 'round')}"
     if run.state in ("failed", "aborted"):
         return f"{text}: {run.reason}"
     if run.accuracy is not None:
@@ -131,7 +127,7 @@ def _progress(status: Status) -> str:
     for event in reversed(status.events):
         match event:
             case Waiting(present, absent, needed):
-                away = f"; absent: {_some(absent)}" if absent else ""
+                away = f"; absent: {listed(absent, _NAMES_SHOWN)}" if absent else ""
                 return f"waiting for devices: {len(present)} of {needed} here{away}"
             case RoundDone(record) if status.settings:
                 score = record.server_accuracy or record.client_accuracy
@@ -144,8 +140,3 @@ def _progress(status: Status) -> str:
 
 def _ago(status: Status, moment: float | None) -> str:
     return "never" if moment is None else f"{span(status.now - moment)} ago"
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 
 from edgefed.cli.server import state_dir_option
+from edgefed_common.commands import echo_json, json_option
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @state_dir_option
 def schedules(as_json: bool, state_dir: Path | None) -> None:
     """List the schedules that `train --every` has stored."""
@@ -16,7 +17,7 @@ def schedules(as_json: bool, state_dir: Path | None) -> None:
 
     status = listings.status_or_stored(state_dir)
     if as_json:
-        listings.echo_json(status.schedules)
+        echo_json(status.schedules)
     else:
         nothing = "No schedules. `edgefed server train --every 24h --name MODEL` stores one."
         click.echo(listings.schedules_text(status) or nothing)

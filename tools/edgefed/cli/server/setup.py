@@ -40,10 +40,9 @@ def init(host: str, advertise: str | None, state_dir: Path | None, **rest: Any) 
     own_name = socket.gethostname() if is_wildcard(host) else host
     config = Config(host=host, advertise=advertise or own_name, **rest)
     if config.mqtt:
-        from edgefed_server.publishing.catalog import Catalog
-        from edgefed_server.publishing.mqtt import MqttSink
+        from edgefed_server.publishing.mqtt import check_broker
 
-        MqttSink(config.mqtt, Catalog(Path()))  # It checks the URL, and is never started.
+        check_broker(config.mqtt)
     state = ServerState.create(state_dir, config)
     click.echo(_welcome(state, guessed=advertise is None and is_wildcard(host)), err=True)
 

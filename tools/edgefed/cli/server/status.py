@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from edgefed.cli.server import state_dir_option
+from edgefed_common.commands import echo_json, json_option
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @state_dir_option
 def status(as_json: bool, state_dir: Path | None) -> None:
     """Show what the server is doing.
@@ -23,7 +24,7 @@ def status(as_json: bool, state_dir: Path | None) -> None:
 
     found = Admin(ServerState.open(state_dir)).status()
     if as_json:
-        listings.echo_json(found)
+        echo_json(found)
     else:
         click.echo(listings.status_text(found))
     sys.exit(bool(found.problems))
