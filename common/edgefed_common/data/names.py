@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from edgefed_common.data.limits import MAX_NAME_CHARACTERS
 from edgefed_common.errors import InputError, suggestion
-from edgefed_common.wording import plural as plural
-from edgefed_common.wording import quoted
+from edgefed_common.wording import plural, quoted
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")

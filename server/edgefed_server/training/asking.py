@@ -11,7 +11,6 @@ from flwr.serverapp import Grid
 
 from edgefed_common import messages
 from edgefed_common.flower import body_of, content_of, new_message
-from edgefed_common.wording import listed as listed
 from edgefed_common.wording import printable
 
 Reply = TypeVar("Reply")

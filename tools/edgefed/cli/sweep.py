@@ -1,13 +1,13 @@
 """`edgefed sweep`."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgefed.cli.server import state_dir_option
+from edgefed_common.commands import Command, with_flags
 from edgefed_common.errors import EdgefedError
 
 if TYPE_CHECKING:
@@ -31,10 +31,8 @@ _FLAGS = (
 )
 
 
-def sweep_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    for flag in reversed(_FLAGS):
-        flag(command)
-    return command
+def sweep_flags(command: Command) -> Command:
+    return with_flags(command, _FLAGS)
 
 
 @click.command()

@@ -10,6 +10,7 @@ from edgefed.cli.training_flags import training_flags
 from edgefed_common.columns import aligned
 from edgefed_common.data_flags import data_flags
 from edgefed_common.errors import InputError
+from edgefed_common.files import check_writable, write_atomically
 
 if TYPE_CHECKING:
     from edgefed_common.data import DataOptions
@@ -79,7 +80,6 @@ def tune(
     from edgefed import datasets
     from edgefed.partitions import parse_partition
     from edgefed.simulation.scenario import Scenario, settings_for
-    from edgefed_common.files import write_atomically
 
     _check(out, overwrite, values)
     table = datasets.load(data, options, parse_partition(partition).column)
@@ -107,8 +107,6 @@ def tune(
 
 
 def _check(out: Path, overwrite: bool, values: dict[str, Any]) -> None:
-    from edgefed_server.run_folder import RunFolder
-
     for key, reason in _REFUSED.items():
         if key in values:
             raise InputError(f"leave out --{key.replace('_', '-')}: {reason}")
@@ -116,4 +114,4 @@ def _check(out: Path, overwrite: bool, values: dict[str, Any]) -> None:
         raise InputError(f"--out must end in .keras, and {out} does not")
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists; choose another --out, or add --overwrite")
-    RunFolder(out.parent).check_free(overwrite=True)
+    check_writable(out.parent)

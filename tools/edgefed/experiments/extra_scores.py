@@ -5,12 +5,13 @@ from collections import deque
 
 import numpy as np
 
-from edgefed.experiments.measures import Figures, mean_of
+from edgefed.experiments.measures import Figures
 from edgefed_common.data import Table
 from edgefed_common.engine import Rows, chunks
 from edgefed_common.schema import Schema
 from edgefed_common.scoring import exported, score_rows
 from edgefed_common.toolchain import Precision
+from edgefed_server import measured
 from edgefed_server.training.host import Candidate, ExportedModel
 
 _ARENA_BYTES = 16 * 2**20
@@ -72,10 +73,10 @@ class LastFive:
             for model in self._models
         ]
         clients = [score for m in self._models if (score := m.results[precision].clients)]
-        loss = mean_of(loss for loss, _ in scores)
-        accuracy = mean_of(float(confusion.trace()) / len(rows) for _, confusion in scores)
-        client_loss = mean_of(score.loss for score in clients)
-        client_accuracy = mean_of(score.accuracy for score in clients)
+        loss = measured.mean(loss for loss, _ in scores)
+        accuracy = measured.mean(float(confusion.trace()) / len(rows) for _, confusion in scores)
+        client_loss = measured.mean(score.loss for score in clients)
+        client_accuracy = measured.mean(score.accuracy for score in clients)
         return {
             "last5_all_rows_loss": loss,
             "last5_client_loss": client_loss,

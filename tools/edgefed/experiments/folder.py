@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from edgefed.experiments.measures import Figures, figures_of
 from edgefed.experiments.trials import Recipe, file_hashes
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_common.files import write_atomically
+from edgefed_common.files import check_writable, write_atomically
 from edgefed_common.settings import Settings
+from edgefed_common.stored import DamagedError, read_json, to_json
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_server.records import Summary
-from edgefed_server.run_folder import RunFolder
+from edgefed_server.run_folder import KERAS, RunFolder
 
 FOLDER_FORMAT = 1
 
@@ -55,18 +56,16 @@ class SweepFolder:
         """Refuse a folder that is neither free nor a sweep's."""
         index = self.path / _INDEX
         if not index.is_file():
-            RunFolder(self.path).check_free(overwrite=True)
+            check_writable(self.path)
             if any(self.path.glob("[!.]*")):
                 raise InputError(
                     f"{self.path} is not empty and holds no sweep; choose another --out"
                 )
             return
         try:
-            newer = msgspec.json.decode(index.read_bytes(), type=_Index).format > FOLDER_FORMAT
-        except msgspec.DecodeError as error:
-            raise InputError(f"{index} is damaged ({error}); choose another --out") from None
-        if newer:
-            raise InputError(f"{self.path} was written by a newer edgefed; upgrade to open it")
+            read_json(index, _Index, FOLDER_FORMAT)
+        except DamagedError as error:
+            raise InputError(f"{error}; choose another --out") from None
 
     @contextmanager
     def in_sole_use(self) -> Iterator[None]:
@@ -81,7 +80,7 @@ class SweepFolder:
             yield
 
     def write_index(self, content: Mapping[str, Any]) -> None:
-        self.write(_INDEX, _json({"format": FOLDER_FORMAT, **content}))
+        self.write(_INDEX, to_json({"format": FOLDER_FORMAT, **content}))
 
     def write(self, name: str, content: bytes) -> None:
         write_atomically(self.path / name, content)
@@ -105,7 +104,7 @@ class SweepFolder:
             return recipe.settings
         if self.result(recipe.start_from) is None:
             raise EdgefedError("the run that it starts from has not finished")
-        model = self.run_folder(recipe.start_from).path / "model.keras"
+        model = self.run_folder(recipe.start_from).path / KERAS
         return replace(recipe.settings, model=str(model))
 
     def record(self, recipe: Recipe, extras: Mapping[Precision, Figures] = {}) -> None:
@@ -128,8 +127,4 @@ class SweepFolder:
             clients=summary.data.clients,
             notices=summary.notices,
         )
-        write_atomically(folder.path / _RESULT, _json(result))
-
-
-def _json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+        write_atomically(folder.path / _RESULT, to_json(result))

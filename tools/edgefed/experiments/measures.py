@@ -1,11 +1,11 @@
 """What a sweep measures in each run, and how each figure is written."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Literal
 
 from edgefed_common.toolchain import Precision
+from edgefed_server import measured
 from edgefed_server.records import RoundRecord, Summary
 
 Extra = Literal["micro", "last5"]
@@ -93,15 +93,10 @@ def figures_of(summary: Summary, rounds: Sequence[RoundRecord], precision: Preci
         "best_round": summary.best_round,
         "epsilon": summary.epsilon,
         "noise_multiplier": summary.privacy.noise_multiplier if summary.privacy else None,
-        "cpu_seconds": mean_of(record.cpu_seconds for record in trained),
-        "ram_mb": mean_of(record.ram_mb for record in trained),
-        "energy_joules": mean_of(record.energy_joules for record in trained),
-        "round_seconds": mean_of(record.round_seconds for record in trained),
-        "round_bytes": mean_of(record.bytes_up + record.bytes_down for record in trained),
-        "last_round_bytes": mean_of(last.bytes_up + last.bytes_down for last in trained[-1:]),
+        "cpu_seconds": measured.mean(record.cpu_seconds for record in trained),
+        "ram_mb": measured.mean(record.ram_mb for record in trained),
+        "energy_joules": measured.mean(record.energy_joules for record in trained),
+        "round_seconds": measured.mean(record.round_seconds for record in trained),
+        "round_bytes": measured.mean(record.bytes_up + record.bytes_down for record in trained),
+        "last_round_bytes": measured.mean(last.bytes_up + last.bytes_down for last in trained[-1:]),
     }
-
-
-def mean_of(values: Iterable[float | None]) -> float | None:
-    measured = [value for value in values if value is not None]
-    return fmean(measured) if measured else None

@@ -9,13 +9,14 @@ from edgefed.experiments.measures import MEASURES
 from edgefed.experiments.sweep_file import SIMULATION_KEYS, Sweep
 from edgefed.experiments.trials import Recipe, Trial, blaming
 from edgefed_common.errors import EdgefedError, InputError, suggestion
+from edgefed_common.wording import listed
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.daemon.jobs import Job, News
 from edgefed_server.daemon.status import Run
 from edgefed_server.events import LeftOut, Waiting
+from edgefed_server.run_folder import SUMMARY
 from edgefed_server.state import ServerState
 from edgefed_server.training import checkpoint
-from edgefed_server.training.asking import listed
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Fleet:
         for run in (status.running, *status.queued):
             if run and run.folder == str(run_folder.path):
                 return run
-        if (run_folder.path / "summary.json").is_file():
+        if (run_folder.path / SUMMARY).is_file():
             summary = run_folder.summary()
             if summary.status != "aborted" or diverged(summary):
                 return None

@@ -13,10 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from edgefed.experiments.measures import MEASURES, mean_of
+from edgefed.experiments.measures import MEASURES
 from edgefed.experiments.outcomes import PointResults, shown_measures
 from edgefed.experiments.sweep_file import Sweep, place_name, written
 from edgefed.experiments.tables import across_axis
+from edgefed_server import measured
 
 _MOST_SERIES = 10
 _MOST_PANELS = 36
@@ -60,7 +61,7 @@ def draw_curves(sweep: Sweep, results: Results) -> bytes:
         for axes, (title, points) in zip(grid, facets, strict=False):
             left_out = ["precision", sweep.axes[0] if title else ""]
             for name, (point, *_) in _grouped(points, left_out).items():
-                means = map(mean_of, zip_longest(*(result.curve for _, result in point.runs)))
+                means = map(measured.mean, zip_longest(*(result.curve for _, result in point.runs)))
                 # Round 0 is a guess, and would squeeze all the rest against the top.
                 percent = [math.nan if mean is None else 100 * mean for mean in means][1:]
                 style = _style(colours.setdefault(name, len(colours)))

@@ -15,8 +15,8 @@ from edgefed.experiments.outcomes import Published, gather
 from edgefed.experiments.simulated import check_simulations, run_simulations
 from edgefed.experiments.sweep_file import Sweep
 from edgefed.experiments.trials import Trial, plan_trials
-from edgefed_common.data.names import plural
 from edgefed_common.errors import InputError
+from edgefed_common.wording import plural
 
 log = logging.getLogger(__name__)
 

@@ -19,13 +19,14 @@ from edgefed.experiments.sweep_file import Sweep
 from edgefed.experiments.trials import Recipe, Trial, blaming
 from edgefed.simulation.in_process import simulate_in_process
 from edgefed.simulation.scenario import Scenario
-from edgefed_common.data import Table, hold_out, read_table
+from edgefed_common.data import Table, hold_out
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.schema import Schema
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_models import layers
 from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.survey import agree_schema
+from edgefed_server.training.preparing import read_server_file
 
 Outcome = tuple[Trial, str | None]
 """A run that has ended, and why it failed if it did."""
@@ -121,7 +122,9 @@ def _simulate(recipe: Recipe, table: Table, folder: SweepFolder) -> None:
         precision: last_five.figures(precision) if last_five else {} for precision in PRECISIONS
     }
     if "micro" in recipe.extras and has_tflite_micro():
-        test = scenario.simulation.set_aside or read_table(str(settings.test_data), recipe.options)
+        test = scenario.simulation.set_aside or read_server_file(
+            str(settings.test_data), recipe.options
+        )
         accuracy = micro_accuracy(run.model("int8"), test.rows(run.schema()))
         for figures in extras.values():
             figures["micro_accuracy"] = accuracy

@@ -11,7 +11,7 @@ from edgefed.experiments.outcomes import PointResults, shown_measures
 from edgefed.experiments.sweep_file import Sweep, written
 from edgefed_common.columns import aligned
 from edgefed_common.data import csv_cell
-from edgefed_common.data.names import plural
+from edgefed_common.wording import plural
 
 _MOST_COLUMNS = 4
 _MOST_NOTICES = 10

@@ -18,12 +18,12 @@ from edgefed.experiments.measures import Extra, extras_for
 from edgefed.experiments.sweep_file import CASE, Point, Sweep, Values, place_name
 from edgefed.partitions import parse_partition
 from edgefed.simulation.scenario import settings_for
-from edgefed_common.data import DataOptions, Table, read_table
+from edgefed_common.data import DataOptions, Table
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.settings import Settings, parse_settings
 from edgefed_common.toolchain import Precision
 from edgefed_models.catalogue import check_model, read_model
-from edgefed_server.training.preparing import check_settings
+from edgefed_server.training.preparing import check_settings, read_server_file
 
 _PACKAGES = (
     *("edgefed", "flwr", "numpy", "keras", "tensorflow"),
@@ -103,7 +103,7 @@ def plan_trials(
 
 def file_hashes(settings: Settings, options: DataOptions) -> dict[str, str]:
     hashes = {
-        key: read_table(path, options).digest()
+        key: read_server_file(path, options).digest()
         for key in ("test_data", "public_data")
         if (path := getattr(settings, key))
     }
