@@ -15,7 +15,7 @@ import msgspec
 from edgefed_common import layout, plan
 from edgefed_common.files import cache_folder, write_atomically
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _MAX_BYTES = 512 * 2**20
 _DIGEST_BYTES = 32
@@ -49,7 +49,7 @@ def cached(recipe: Any, make: Callable[[], bytes]) -> bytes:
             write_atomically(path, hashlib.sha256(content).digest() + content)
             _trim(path.parent)
         except OSError as error:
-            _log.warning("cannot keep the plan in %s: %s", path.parent, error.strerror)
+            log.warning("cannot keep the plan in %s: %s", path.parent, error.strerror)
         return content
 
 

@@ -54,7 +54,10 @@ _ENVIRONMENT = {
 
 def run_in_child(job: Job) -> bytes:
     if not importlib.util.find_spec("tensorflow"):
-        raise EdgefedError("compiling a model needs TensorFlow; pip install 'edgefed[server]'")
+        raise EdgefedError(
+            "compiling a model needs TensorFlow; in a clone of edgefed, "
+            "run: pip install '.[server]'"
+        )
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log:
         request.write(msgspec.msgpack.encode(job))
         request.seek(0)
