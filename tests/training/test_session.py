@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from tests.training.harness import Harness, changing
 
 from edgefed_common import messages
 from edgefed_common.arrays import Tensor
@@ -12,6 +11,7 @@ from edgefed_common.errors import EdgefedError
 from edgefed_common.messages import CalibrateReply, ScoreReply, TrainReply
 from edgefed_server.events import Notice, RoundDone
 from edgefed_server.training import checkpoint
+from tests.training.harness import Harness, changing
 
 EVERYONE = {f"client-{n}" for n in range(10)}
 
