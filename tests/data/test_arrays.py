@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tests.data.samples import labels_of, said, values_of
 
 from edgefed_common.data import DataOptions, hold_out, read_table, table_from_arrays
 from edgefed_common.data.cache import Cache
@@ -11,6 +10,7 @@ from edgefed_common.data.read import reading_of
 from edgefed_common.data.sheets import Request
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
+from tests.data.samples import labels_of, said, values_of
 
 WINDOWS = np.arange(24, dtype=np.float32).reshape(4, 3, 2)
 

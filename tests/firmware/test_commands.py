@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from tests.firmware.bundles import assert_answers_as, bundle
-from tests.firmware.programs import built
 
 from edgefed.cli.esp32 import esp32
 from edgefed.esp32 import flash
@@ -21,6 +19,8 @@ from edgefed.local_fleet import EDGEFED
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.config import Config
 from edgefed_server.state import ServerState
+from tests.firmware.bundles import assert_answers_as, bundle
+from tests.firmware.programs import built
 
 
 def read_nvs(image):
