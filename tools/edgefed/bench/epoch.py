@@ -20,7 +20,8 @@ import click
 import msgspec
 
 from edgefed.bench.epoch_cases import CASES, Case
-from edgefed.bench.output import json_option, show
+from edgefed.bench.output import show
+from edgefed_common.commands import json_option
 from edgefed_common.errors import EdgefedError
 
 BEAN_MODELS = ("bean-cnn", "bean-cnn-large")

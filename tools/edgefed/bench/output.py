@@ -7,7 +7,6 @@ import click
 
 from edgefed_common.columns import aligned
 from edgefed_common.commands import echo_json
-from edgefed_common.commands import json_option as json_option
 
 
 def show(figures: Mapping[str, Any], as_json: bool) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from edgefed.bench.output import json_option, show
+from edgefed.bench.output import show
+from edgefed_common.commands import json_option
 
 _PARTS = ("epochs", "devices", "simulation")
 _REPEATS = 3

@@ -2,7 +2,8 @@
 
 import click
 
-from edgefed.bench.output import json_option, show
+from edgefed.bench.output import show
+from edgefed_common.commands import json_option
 
 
 @click.command()

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from edgefed.bench.output import json_option, show
+from edgefed.bench.output import show
 from edgefed.cli.server import state_dir_option
 from edgefed.cli.training_flags import absolute_paths
+from edgefed_common.commands import json_option
 
 
 @click.command()
