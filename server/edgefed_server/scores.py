@@ -10,7 +10,7 @@ from edgefed_common.messages import ScoreReply
 from edgefed_server.records import Score
 
 
-def capped(rows: Mapping[str, int], ratio: float) -> dict[str, float]:
+def capped(rows: Mapping[str, float], ratio: float) -> dict[str, float]:
     """Row counts as weights, none above `ratio` times the median, whatever a device claims.
 
     The lower median keeps that true for a fleet of two.

@@ -6,12 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.layout import Layout, TensorSpec
 from edgefed_common.settings import Settings
 from edgefed_server.privacy import ledger as ledger_module
 from edgefed_server.privacy import mechanism
 from edgefed_server.privacy.accountant import Accountant
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.privacy.rules import check_privacy
+from edgefed_server.training.private_rounds import moving_weights
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,17 @@ def test_the_clip_norm_converges_to_the_median_norm(start):
 
 def test_the_clip_norm_never_passes_its_cap():
     assert mechanism.next_clip_norm(0.49, unclipped_share=0, quantile=0.5, most=0.5) == 0.5
+
+
+def test_moving_statistics_get_noise_unless_their_layer_is_frozen():
+    tensors = {
+        "frozen/gamma": False,
+        "frozen/moving_mean": False,
+        "live/gamma": True,
+        "live/moving_mean": False,
+    }
+    layout = Layout(tuple(TensorSpec(name, (1,), on, False) for name, on in tensors.items()))
+    assert moving_weights(layout).tolist() == [False, False, True, True]
 
 
 def test_the_ledger_totals_each_device_over_training_sessions_after_reopening(tmp_path):

@@ -179,6 +179,20 @@ def test_dropouts_are_seeded_and_dropped_clients_return(table, tmp_path):
     assert ("failed", "trained") in itertools.pairwise(s for c, s in first if c == "client-0")
 
 
+@pytest.mark.parametrize(
+    "changes", [{"update": updated(lambda array: array * np.nan)}, {"loss": 1e9}]
+)
+def test_a_bad_device_that_dropouts_leave_alone_does_not_end_training(table, tmp_path, changes):
+    harness = Harness(
+        table, tmp_path, clients=2, tamper=changing(TrainReply, {"client-1"}, **changes)
+    )
+    assert harness.run(rounds=12, dropout=0.5).status == "completed"
+    dropped = {
+        (r.round, r.client) for r in harness.folder.clients() if "dropped" in (r.reason or "")
+    }
+    assert any((n, "client-0") in dropped and (n, "client-1") not in dropped for n in range(13))
+
+
 def test_a_plan_is_sent_once(table, tmp_path):
     sent = []
 

@@ -42,9 +42,10 @@ class Collector:
             updates = self.devices.train(asked, model, number)
             endings.halt_if_stopped(self.host)
             has_quorum = len(updates.good) >= quorum
-            # Trying again cannot help where the seeded dropouts alone break the quorum.
-            if has_quorum or len(asked) < quorum:
-                endings.halt_if_no_update_is_finite(updates, self.settings, number)
+            # Trying again cannot help where it is the seeded dropouts that break the quorum.
+            if len(updates.good) + len(dropped) >= quorum:
+                if len(asked) > 1 or not dropped:
+                    endings.halt_if_no_update_is_finite(updates, self.settings, number)
                 updates.failed |= dict.fromkeys(dropped, sampling.DROPPED)
                 return Collected(sampled, updates, has_quorum)
             failed.update(updates.failed)

@@ -91,7 +91,10 @@ def halt_if_diverged(outcome: RoundOutcome, state: State, settings: Settings, cl
     start = (first.server_loss if settings.test_data else first.client_loss) or 0.0
     limit = _DIVERGED_LOSS * max(start, math.log(classes))
     # A network that has blown up and died scores like guessing: only its training loss shows it.
-    for found in (losses, [update.loss for update in outcome.updates.good.values()]):
+    training = [update.loss for update in outcome.updates.good.values()]
+    if len(training) == 1 and len(state.online) > 1:
+        training = []
+    for found in (losses, training):
         if found and not median_low(found) < limit:
             raise _diverged(settings, outcome.number)
 

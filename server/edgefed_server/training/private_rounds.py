@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from edgefed_common.errors import InputError
-from edgefed_common.layout import Floats, Layout
+from edgefed_common.layout import Floats, Layout, Mask, TensorSpec
 from edgefed_common.settings import Settings
 from edgefed_server.privacy import mechanism
 from edgefed_server.privacy.accountant import NEIGHBOURING, Accountant
@@ -64,6 +64,16 @@ def plan_guarantee(settings: Settings, names: Sequence[str]) -> Guarantee:
     return Guarantee(accountant, noise)
 
 
+def moving_weights(layout: Layout) -> Mask:
+    """Those that training changes. Frozen layers depend on nobody's data, and get no noise."""
+
+    def layer(tensor: TensorSpec) -> str:
+        return tensor.name.rpartition("/")[0]
+
+    frozen = {layer(t) for t in layout.tensors if not t.trainable and "moving_" not in t.name}
+    return layout.where(lambda tensor: tensor.trainable or layer(tensor) not in frozen)
+
+
 @dataclass(frozen=True)
 class PrivateRounds:
     settings: Settings
@@ -97,8 +107,7 @@ class PrivateRounds:
         # Whoever knows the seed could subtract the noise, so only a simulation uses it.
         seed = sampling.seed_for(settings, "noise", round_number)
         random = np.random.default_rng(seed if self.simulated else secrets.randbits(128))
-        # Frozen weights depend on nobody's data: they are neither summed nor noised.
-        moves = self.layout.where(lambda tensor: tensor.trainable or "moving_" in tensor.name)
+        moves = moving_weights(self.layout)
         self.ledger.charge(self.session, self._charged(sampled), z)
         mean = np.zeros(self.layout.size, np.float32)
         mean[moves], unclipped = mechanism.release(

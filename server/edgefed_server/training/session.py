@@ -136,8 +136,10 @@ class _Session:
             uniform = settings.weighting == "uniform"
             rows = {name: 1 if uniform else update.rows for name, update in updates.good.items()}
             shares = capped(rows, settings.max_weight_ratio)
+            claimed = {name: update.loss_before or 0.0 for name, update in updates.good.items()}
+            losses = capped(claimed, settings.max_weight_ratio)  # q-FedAvg weighs by these.
             contributions = [
-                strategies.Contribution(update.change, shares[name], update.loss_before or 0.0)
+                strategies.Contribution(update.change, shares[name], losses[name])
                 for name, update in updates.good.items()
             ]
         step, memory = strategies.aggregate(
