@@ -86,10 +86,10 @@ def test_the_clip_norm_never_passes_its_cap():
 
 def test_moving_statistics_get_noise_unless_their_layer_is_frozen():
     tensors = {
-        "frozen/gamma": False,
-        "frozen/moving_mean": False,
-        "live/gamma": True,
-        "live/moving_mean": False,
+        "0/frozen/gamma": False,
+        "1/frozen/moving_mean": False,
+        "2/live/gamma": True,
+        "3/live/moving_mean": False,
     }
     layout = Layout(tuple(TensorSpec(name, (1,), on, False) for name, on in tensors.items()))
     assert moving_weights(layout).tolist() == [False, False, True, True]

@@ -68,7 +68,7 @@ def moving_weights(layout: Layout) -> Mask:
     """Those that training changes. Frozen layers depend on nobody's data, and get no noise."""
 
     def layer(tensor: TensorSpec) -> str:
-        return tensor.name.rpartition("/")[0]
+        return tensor.name.partition("/")[2].rpartition("/")[0]  # Names are INDEX/LAYER/WEIGHT.
 
     frozen = {layer(t) for t in layout.tensors if not t.trainable and "moving_" not in t.name}
     return layout.where(lambda tensor: tensor.trainable or layer(tensor) not in frozen)
