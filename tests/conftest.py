@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,10 @@ os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 os.environ["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"] = "1"
 # One cache for all tests and workers, so that each plan is compiled once.
 os.environ.setdefault("EDGEFED_CACHE", str(ROOT / "build" / "test-cache"))
+
+# A shell starts a background job with Ctrl-C ignored, which commands under test would inherit.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def skip_unless_ci(reason):

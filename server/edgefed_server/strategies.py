@@ -34,6 +34,12 @@ class Contribution(NamedTuple):
     loss_before: float = 0.0
 
 
+class _Arrays(ArrayRecord):
+    def to_numpy_ndarrays(self, *, keep_input: bool = True) -> list[Any]:
+        # q-FedAvg asks not to keep them, and Flower then collects all garbage for every update.
+        return super().to_numpy_ndarrays()
+
+
 def check_strategy(settings: Settings) -> None:
     """Refuse a setting that the chosen strategy would silently ignore."""
     name = settings.strategy
@@ -93,7 +99,7 @@ def _strategy(settings: Settings, round_number: int) -> flower.FedAvg:
 
 def _recall(strategy: Any, memory: Tensors, zeros: Floats) -> None:
     if isinstance(strategy, flower.FedAvgM | flower.QFedAvg):
-        strategy.current_arrays = ArrayRecord({_KEY: Array(zeros)})
+        strategy.current_arrays = _Arrays({_KEY: Array(zeros)})
     else:
         strategy.current_arrays = {_KEY: zeros}
     if "momentum" in memory:
@@ -121,6 +127,6 @@ def _reply(contribution: Contribution, part: Mask) -> Message:
     change = contribution.change if part.all() else contribution.change[part]
     metrics = {"num-examples": contribution.weight, "train_loss": contribution.loss_before}
     content = RecordDict(
-        {"arrays": ArrayRecord({_KEY: Array(change)}), "metrics": MetricRecord({**metrics})}
+        {"arrays": _Arrays({_KEY: Array(change)}), "metrics": MetricRecord({**metrics})}
     )
     return new_message(content, 1, "train")

@@ -223,7 +223,7 @@ def test_an_archive_that_expands_past_the_limit_is_refused(tmp_path, monkeypatch
 def test_parquet_on_a_device_says_what_it_needs(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
 
-    with pytest.raises(InputError, match=r"edgefed\[server\]"):
+    with pytest.raises(InputError, match="needs the server extra"):
         read_text(tmp_path, SAVED["parquet"])
 
 
