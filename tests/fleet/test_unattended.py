@@ -12,6 +12,7 @@ from edgefed.bench.sensor_logs import SensorLog, draw
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import settings_from_state
 from edgefed.local_fleet import LocalFleet, wait_until
+from edgefed_agent.state import State
 from edgefed_server.publishing.catalog import Catalog
 from tests.fleet.runs import table, train
 from tests.fleet.test_commands import in_process
@@ -41,6 +42,12 @@ def a_day(site, *flags, mislabelled=False):
     return site.admin.status().past[0]
 
 
+def assert_agents_predict_with(site, run):
+    for name in AGENTS:
+        kept = State(site.folder / "agents" / name).model().tflite
+        assert kept == Path(run.folder, "model.float32.tflite").read_bytes()
+
+
 def test_a_schedule_builds_on_the_live_model_and_a_monitor_hears_of_each_kind_of_trouble(site):
     catalog = Catalog(site.state.models_folder)
     first = a_day(site)
@@ -55,12 +62,14 @@ def test_a_schedule_builds_on_the_live_model_and_a_monitor_hears_of_each_kind_of
 
     bad = a_day(site, mislabelled=True)
     assert (bad.published, catalog.live("line").version) == (None, 1)
+    assert_agents_predict_with(site, first)
     status = in_process(site.state.path, "status")
     assert status.exit_code == 1
     assert "PROBLEM: the last scheduled run of line was held back: " in status.stdout
 
     good = a_day(site)
     assert good.published == 2
+    assert_agents_predict_with(site, good)
     assert float(table(good.folder, "metrics.csv")[0]["client_accuracy"]) > 0.9, "round 0"
     assert catalog.live("line").schema == catalog.version("line", 1).schema
     assert in_process(site.state.path, "status").exit_code == 0

@@ -60,7 +60,7 @@ class GatedPublisher:
         if not self._new_schema:
             self._registry.check_features(self._name, schema)
 
-    def offer(self, candidate: "Candidate") -> None:
+    def offer(self, candidate: "Candidate") -> bool:
         if candidate.final:
             self.close()
             self.outcome = self._consider(candidate)
@@ -70,6 +70,7 @@ class GatedPublisher:
                 if self._worker is None:
                     self._worker = threading.Thread(target=self._work, name="publish", daemon=True)
                     self._worker.start()
+        return isinstance(self.outcome, Version)
 
     def close(self) -> None:
         """Wait for the export in progress, and drop one that has not begun."""

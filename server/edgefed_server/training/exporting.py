@@ -36,7 +36,7 @@ class Exporter:
     rows: ServerRows
 
     def export(
-        self, model: Floats, round_number: int, epsilon: float | None, final: bool
+        self, model: Floats, round_number: int, epsilon: float | None, hand_over: bool
     ) -> ExportedModel:
         schema, ratio = self.setup.schema, self.setup.settings.max_weight_ratio
         floats = self.host.toolchain.export(self.setup.compiled, model)
@@ -48,7 +48,7 @@ class Exporter:
         }
         by_device, results = {}, {}
         for precision, tflite in files.items():
-            keep = final and precision == "float32"
+            keep = hand_over and precision == "float32"
             scores = {}
             if keep or self.rows.public is None:
                 scores = self.devices.score(present, tflite, schema, keep).good
@@ -61,6 +61,11 @@ class Exporter:
                 clients=pool(by_device[precision], len(schema.classes), ratio),
             )
         return ExportedModel(round_number, schema, floats.keras, files, results, by_device, epsilon)
+
+    def hand_over(self, model: ExportedModel) -> None:
+        """Have the devices keep this model for `edgefed-agent predict`."""
+        present = list(model.by_device["int8"]) or self.roll.online()
+        self.devices.score(present, model.files["float32"], model.schema, keep=True)
 
     def score(self, tflite: bytes, schema: Schema) -> dict[str, ScoreReply]:
         if self.rows.public is None:

@@ -46,8 +46,8 @@ class Publisher(Protocol):
     def check(self, schema: Schema) -> None:
         """Raises InputError, before any round is spent, if such a model cannot be published."""
 
-    def offer(self, candidate: Candidate) -> None:
-        """Called after each round. It may block only for the final candidate."""
+    def offer(self, candidate: Candidate) -> bool:
+        """Called after each round. It blocks only for the final one: True if that went live."""
 
 
 @dataclass(frozen=True)

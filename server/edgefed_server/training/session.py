@@ -195,12 +195,14 @@ class _Session:
     def _offer(self, state: State) -> None:
         if self.host.publisher and state.round > 0 and self.compression.complete(state.round):
             model, epsilon = state.model.array(), self._epsilon()
-            export = partial(self.exporter.export, model, state.round, epsilon, final=False)
+            export = partial(self.exporter.export, model, state.round, epsilon, hand_over=False)
             self.host.publisher.offer(Candidate(state.round, False, export, self.exporter.score))
 
     def _finish(self, state: State) -> Summary:
         number, model = endings.result(state, self.compression)
-        exported = self.exporter.export(model, number, self._epsilon(), final=True)
+        publisher = self.host.publisher
+        # A model that the gate may yet hold back must not replace the one on the devices.
+        exported = self.exporter.export(model, number, self._epsilon(), hand_over=not publisher)
         privacy = self.privacy.result() if self.privacy else None
         seconds = time.monotonic() - self.started
         summary = summarise(self.setup, state, self.roll, exported, privacy, seconds)
@@ -208,10 +210,11 @@ class _Session:
         self.folder.write_summary(summary)
         write_report(self.folder)
         if summary.status != "aborted":
-            if self.host.publisher:
-                result = Candidate(number, True, lambda: exported, self.exporter.score)
-                self.host.publisher.offer(result)
+            result = Candidate(number, True, lambda: exported, self.exporter.score)
+            published = publisher is not None and publisher.offer(result)
             shutil.rmtree(self.folder.checkpoint)
+            if published:
+                self.exporter.hand_over(exported)
         self.host.tell(Finished(summary, str(self.folder.path)))
         return summary
 

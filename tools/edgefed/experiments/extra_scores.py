@@ -57,11 +57,12 @@ class LastFive:
     def check(self, schema: Schema) -> None:
         """Any model can be scored."""
 
-    def offer(self, candidate: Candidate) -> None:
+    def offer(self, candidate: Candidate) -> bool:
         if candidate.final:  # The clients are still there, and only now are the last five known.
             self._models = [recent.export() for recent in self._recent]
         else:
             self._recent.append(candidate)
+        return False
 
     def figures(self, precision: Precision) -> Figures:
         if not self._models:
