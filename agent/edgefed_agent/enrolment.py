@@ -39,7 +39,10 @@ def join_fleet(
     config = replace(_earlier_config(state) or Config(data=data), data=data, **work)
     check_engine(config)
     _check(data, state, config)
-    joined = Joined(link.join(token, elsewhere), config)
+    try:
+        joined = Joined(link.join(token, elsewhere), config)
+    except link.RefusedError as error:
+        raise InputError(str(error)) from None
     state.save(joined)
     return joined
 

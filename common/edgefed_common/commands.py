@@ -3,6 +3,7 @@
 import importlib
 import json
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -45,6 +46,14 @@ def with_flags(command: Command, flags: Sequence[Callable[[Command], Command]]) 
     for flag in reversed(flags):
         flag(command)
     return command
+
+
+def to_copy(command: str, *arguments: object) -> str:
+    """A next step for a message, which works on the same --state-dir as the running command."""
+    context = click.get_current_context(silent=True)
+    if context and (folder := context.params.get("state_dir")):
+        arguments += ("--state-dir", folder)
+    return f"`{shlex.join([*command.split(), *map(str, arguments)])}`"
 
 
 def echo_json(value: object) -> None:

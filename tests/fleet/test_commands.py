@@ -69,7 +69,7 @@ def test_the_real_commands_give_the_model_that_simulate_gives_and_leak_no_secret
         )
         again = start(f"edgefed-agent join {tokens[0]} --data all.csv --state-dir thief")
         run(f"edgefed simulate --data all.csv --clients 2 {training} --out simulated")
-        assert again.wait() == 1
+        assert again.wait() == 2
 
     real, simulated = tmp_path / "real", tmp_path / "simulated"
     assert model(real) == model(simulated)
@@ -80,6 +80,7 @@ def test_the_real_commands_give_the_model_that_simulate_gives_and_leak_no_secret
     assert "Completed after 5 rounds" in summary
     assert len(re.findall(r"round 5/5 +2/2 ok", log.read_text())) == 2
     assert "token has already been used" in log.read_text()
+    assert "Next: `edgefed-agent run --state-dir client-0`" in log.read_text()
 
     assert len(tokens) == 2
     state = ServerState.open(tmp_path / "server")
@@ -104,7 +105,8 @@ def test_a_run_outlives_ctrl_c_and_status_stop_and_resume_reach_it(fleet, script
     brake.wait()
     terminal.send_signal(signal.SIGINT)
     assert terminal.wait() == 1
-    assert f"goes on without this terminal. `edgefed server resume {out}`" in terminal.stderr.read()
+    again = f"`edgefed server resume {out} --state-dir {fleet.state.path}`"
+    assert f"goes on without this terminal. {again}" in terminal.stderr.read()
 
     assert f"Running: {out}, round 2 of 6 done" in in_process(fleet.state.path, "status").stdout
     with pytest.raises(InputError, match=r"already writing|not empty"):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgefed_agent.cli.flags import own_state, state_dir_option, work_flags
-from edgefed_common.commands import echo_json, json_option
+from edgefed_common.commands import echo_json, json_option, to_copy
 from edgefed_common.data_flags import data_flags
 
 if TYPE_CHECKING:
@@ -44,8 +44,10 @@ def join(
 
     joined = join_fleet(own_state(state_dir), token, address, data, options, work)
     log.info(
-        "joined as %s. Next: `edgefed-agent run`, or `sudo edgefed-agent install-service`",
+        "joined as %s. Next: %s, or %s",
         joined.membership.name,
+        to_copy("edgefed-agent run"),
+        to_copy("sudo edgefed-agent install-service"),
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from edgefed_common.commands import to_copy
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.wording import plural
 from edgefed_server.daemon.client import Admin, NotRunningError
@@ -22,7 +23,7 @@ def submit_and_follow(state_dir: Path | None, job: Job, on_event: Callable[[Even
 def follow(admin: Admin, run: Run, on_event: Callable[[Event], None]) -> Run:
     """Returns when the run is over, and raises if it left no result."""
     told_ahead = 0
-    again = f"`edgefed server resume {run.folder}` follows it again"
+    again = f"{to_copy('edgefed server resume', run.folder)} follows it again"
 
     def show(news: News) -> None:
         nonlocal told_ahead
@@ -32,10 +33,8 @@ def follow(admin: Admin, run: Run, on_event: Callable[[Event], None]) -> Run:
         for event in news.events:
             on_event(event)
 
-    click.echo(
-        "This runs on the server. Ctrl-C leaves it running; `edgefed server stop` ends it.",
-        err=True,
-    )
+    stop = to_copy("edgefed server stop")
+    click.echo(f"This runs on the server. Ctrl-C leaves it running; {stop} ends it.", err=True)
     try:
         run = admin.follow(run, show)
     except KeyboardInterrupt:
@@ -43,8 +42,8 @@ def follow(admin: Admin, run: Run, on_event: Callable[[Event], None]) -> Run:
         raise SystemExit(1) from None
     except NotRunningError:
         raise EdgefedError(
-            f"the server has gone. The run goes on by itself once `edgefed server run` is back, "
-            f"and {again}"
+            "the server has gone. The run goes on by itself once "
+            f"{to_copy('edgefed server run')} is back, and {again}"
         ) from None
     if run.state == "failed":
         raise (InputError if run.bad_input else EdgefedError)(run.reason)

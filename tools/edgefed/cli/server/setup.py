@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgefed.cli.server import state_dir_option
+from edgefed_common.commands import to_copy
 
 if TYPE_CHECKING:
     from edgefed_server.state import ServerState
@@ -67,7 +68,8 @@ def _welcome(state: "ServerState", guessed: bool) -> str:
         )
         if guessed or is_loopback(config.advertise):
             lines.append(f"If they cannot find that host, set advertise to its address in {file}.")
-    lines.append("Next: `edgefed server run`, then `edgefed server invite DEVICE` for each device.")
+    start, invite = to_copy("edgefed server run"), to_copy("edgefed server invite DEVICE")
+    lines.append(f"Next: {start}, then {invite} for each device.")
     return "\n".join(lines)
 
 
