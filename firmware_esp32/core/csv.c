@@ -90,8 +90,10 @@ bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells
     const bool by_name = header.count && bundle->steps == 1;
     const uint32_t wanted = by_name ? header.count : bundle->steps * bundle->feature_count;
     if (row.count != wanted && (by_name || row.count != wanted + 1 || !ends_in_label(row))) {
-        snprintf(problem, capacity, "%" PRIu32 " cells, but the %s has %" PRIu32, row.count,
-                 by_name ? "header" : "model's input", wanted);
+        const bool header_helps = !by_name && bundle->steps == 1 && row.count > wanted;
+        snprintf(problem, capacity, "%" PRIu32 " cells, but the %s has %" PRIu32 "%s", row.count,
+                 by_name ? "header" : "model's input", wanted,
+                 header_helps ? "; send a header line first, to pick columns by name" : "");
         return false;
     }
     const char *next = row.first;

@@ -73,7 +73,7 @@ def test_a_row_means_the_same_however_it_was_saved(answers, text):
     ("text", "reason"),
     [
         (b"1", "1 cells, but the model's input has 2"),
-        (b"0,1,21", "3 cells, but the model's input has 2"),
+        (b"0,1,21", "3 cells, but the model's input has 2; send a header line first"),
         (b"1 21", "1 cells"),
         (b"1;1.021,5", "not a number such as -12.5, for 'b'"),
         (b'1,"1,021"', "not a number such as -12.5, for 'b'"),
