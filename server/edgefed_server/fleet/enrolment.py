@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -103,6 +103,13 @@ def revoke(store: Store, name: str) -> None:
         if not database.total_changes:
             known = [row["name"] for row in database.execute("SELECT name FROM devices")]
             raise InputError(f"no device {name!r}{suggestion(name, known)}")
+
+
+def check_joined(store: Store, names: Iterable[str]) -> None:
+    known = [device.name for device in enrolled(store) if not device.revoked]
+    for name in sorted({*names} - {*known}):
+        hint = suggestion(name, known) or "; `edgefed server devices` lists them"
+        raise InputError(f"no device {name!r} has joined{hint}")
 
 
 def enrolled(store: Store) -> list[Enrolled]:

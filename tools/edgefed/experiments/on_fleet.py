@@ -8,12 +8,13 @@ from edgefed.experiments.folder import SweepFolder, diverged
 from edgefed.experiments.measures import MEASURES
 from edgefed.experiments.sweep_file import SIMULATION_KEYS, Sweep
 from edgefed.experiments.trials import Recipe, Trial, blaming
-from edgefed_common.errors import EdgefedError, InputError, suggestion
+from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.wording import listed
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.daemon.jobs import Job, News
 from edgefed_server.daemon.status import Run
 from edgefed_server.events import LeftOut, Waiting
+from edgefed_server.fleet.enrolment import check_joined
 from edgefed_server.run_folder import SUMMARY
 from edgefed_server.state import ServerState
 from edgefed_server.training import checkpoint
@@ -26,7 +27,7 @@ class Fleet:
         state = ServerState.open(state_dir)
         self.server = state.fingerprint().hex()
         self.devices = devices
-        self._admin = Admin(state)
+        self._admin, self._store = Admin(state), state.store
 
     def check_sweep(self, sweep: Sweep) -> None:
         for key in SIMULATION_KEYS:
@@ -43,12 +44,10 @@ class Fleet:
             log.warning("note: only a simulation measures %s", listed(empty))
 
     def check_trials(self, sweep: Sweep, trials: Sequence[Trial]) -> None:
-        known = [device.name for device in self._admin.status().devices if not device.revoked]
+        self._admin.status()  # Raises if no server runs, before the folder is made.
         for trial in trials:
             with blaming(sweep, trial.point):
-                for name in sorted({*trial.recipe.settings.devices} - {*known}):
-                    hint = suggestion(name, known) or "; `edgefed server devices` lists them"
-                    raise InputError(f"no device {name!r} has joined{hint}")
+                check_joined(self._store, trial.recipe.settings.devices)
         if private := sum(trial.recipe.settings.private for trial in trials):
             log.warning(
                 "note: each of the %d private runs spends the devices' privacy anew; "

@@ -58,6 +58,7 @@ def train(
     from edgefed_common.settings import parse_settings
     from edgefed_models.catalogue import check_model
     from edgefed_server.daemon.jobs import Job
+    from edgefed_server.fleet.enrolment import check_joined
     from edgefed_server.publishing.catalog import check_name
     from edgefed_server.state import ServerState
 
@@ -70,23 +71,13 @@ def train(
         raise click.UsageError("Missing option '--out'.")
     settings, state = parse_settings(values), ServerState.open(state_dir)
     check_model(settings.model)
-    _check_devices(state, settings.devices)
+    check_joined(state.store, settings.devices)
     folder = (out or state.runs_folder / name).resolve()
     job = Job(settings=settings, options=options, out=str(folder), **publishing)
     if every is None:
         _exit_as(submit_and_follow(state_dir, job, Progress()))
     else:
         _schedule(state, job, every)
-
-
-def _check_devices(state: "ServerState", names: tuple[str, ...]) -> None:
-    from edgefed_common.errors import suggestion
-    from edgefed_server.fleet.enrolment import enrolled
-
-    known = [device.name for device in enrolled(state.store) if not device.revoked]
-    for name in sorted({*names} - {*known}):
-        hint = suggestion(name, known) or "; `edgefed server devices` lists them"
-        raise InputError(f"no device {name!r} has joined{hint}")
 
 
 def _schedule(state: "ServerState", job: "Job", every_s: float) -> None:
