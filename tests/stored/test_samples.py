@@ -18,14 +18,14 @@ import edgefed
 from edgefed.cli.server import server
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import DeviceSettings
+from edgefed.experiments.folder import SweepFolder
 from edgefed.local_fleet import AGENT, LocalFleet, wait_until
-from edgefed_common.bundle import public_point
-from edgefed_server import keys
 from edgefed_server.comparison.folder import ComparisonFolder
 from edgefed_server.publishing.catalog import Catalog
 from edgefed_server.report import write_report
 from edgefed_server.run_folder import RunFolder
 from tests.firmware.mock_server import MockServer
+from tests.firmware.nvs import read_nvs
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 MADE_IN = "/srv/sample"
@@ -179,24 +179,17 @@ def test_an_agent_predicts_with_the_model_that_it_kept(release, fleet):
 
 
 @pytest.mark.programs("make", "gcc")
-def test_the_host_device_accepts_the_bundle_and_predicts_as_the_run_did(release, tmp_path):
-    key, spare_key = (
-        public_point(keys.load_public((release / name).read_bytes())).hex()
-        for name in ("signing-key.pub", "server/spare-key.pub")
-    )
+def test_the_host_device_takes_its_settings_and_the_bundle_and_predicts_as_before(
+    release, tmp_path
+):
+    stored = read_nvs((release / "esp32-settings.bin").read_bytes())
     readings = [
         [float(cell) for column, cell in row.items() if column != "label"]
         for row in rows((release / "data/test.csv").read_text())
     ]
     with MockServer() as provider:
         provider.bundle = (release / "server/models/pets/1/bundle").read_bytes()
-        settings = DeviceSettings(
-            server=f"http://{provider.address}",
-            model="pets",
-            key=key,
-            spare_key=spare_key,
-            poll_ms=50,
-        )
+        settings = DeviceSettings(**stored | {"server": f"http://{provider.address}"})
         with HostDevice(settings, tmp_path) as device:
             device.wait_for_version(1)
             answers = device.classify(readings)
@@ -219,6 +212,18 @@ def test_a_comparison_is_read_and_its_workload_runs(release, fleet):
     [workload] = (release / "comparison").glob("*.workload")
     flags = ("--seconds", 1, "--power", "none", "--json", "--state-dir", fleet.folder / "new")
     assert json.loads(output(*AGENT, "bench", workload, *flags))["parameters"] == 4 * 8 + 9 * 3
+
+
+def test_a_sweep_folder_gives_the_figures_of_its_table(release):
+    folder, table = (
+        SweepFolder(release / "sweep"),
+        rows((release / "sweep/results.csv").read_text()),
+    )
+    folder.check()
+    assert folder.finished_runs() == {Path(row["run"]).name for row in table}
+    for row in table:
+        figures = folder.result(Path(row["run"]).name).figures["float32"]
+        assert figures["test_accuracy"] == pytest.approx(float(row["test_accuracy"]))
 
 
 def contents(content):
