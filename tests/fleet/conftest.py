@@ -1,4 +1,3 @@
-import itertools
 from contextlib import closing
 
 import pytest
@@ -7,8 +6,6 @@ from edgefed.bench.sensor_logs import SensorLog
 from edgefed.local_fleet import LocalFleet
 from edgefed_server.fleet import enrolment
 from tests.fleet.stage import Agent, Background, Port, honest, joined
-
-_SEEDS = itertools.count(100)
 
 
 @pytest.fixture
@@ -54,7 +51,7 @@ def scripted(fleet, background, tmp_path):
     agents = {}
 
     def add(name, wrap=lambda respond: respond, route=lambda membership: membership, data=None):
-        data = data or SensorLog(tmp_path / f"{name}.csv", next(_SEEDS), 400).path
+        data = data or SensorLog(tmp_path / f"{name}.csv", 100 + len(agents), 400).path
         respond = wrap(honest(name, data))
         agents[name] = Agent(background, route(joined(fleet.state, name)), respond)
         fleet.wait_online([name])

@@ -6,12 +6,16 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
+import pytest
 from msgspec.structs import replace
 
+from edgefed.bench.sensor_logs import SensorLog
 from edgefed.local_fleet import EDGEFED, wait_until
 from edgefed_agent.responding import Refusal
 from edgefed_common.arrays import Tensor
+from edgefed_common.data import hold_out, read_table
 from edgefed_common.link import frames
+from edgefed_common.litert.exported import classify
 from edgefed_common.messages import SurveyReply, TrainReply
 from edgefed_server.fleet import enrolment
 from edgefed_server.run_folder import RunFolder
@@ -175,7 +179,8 @@ def test_a_device_with_other_columns_is_named_and_the_rest_go_on(fleet, scripted
 
 
 def test_with_all_agents_gone_it_ends_and_keeps_its_best_model(fleet, scripted, tmp_path):
-    brake = scripted("last", braking(4))
+    data = SensorLog(tmp_path / "last.csv", 102, 400).path  # Here round 3 makes the model worse.
+    brake = scripted("last", braking(4), data=data)
     run = submit(
         fleet,
         tmp_path / "run",
@@ -193,14 +198,19 @@ def test_with_all_agents_gone_it_ends_and_keeps_its_best_model(fleet, scripted, 
     assert (run.state, run.rounds_run) == ("aborted", 3)
     assert "gone: last" in run.reason
     folder = RunFolder(tmp_path / "run")
-    assert folder.summary().best_round > 0
-    predicted = fleet.start_logged(
-        "predict", [*EDGEFED, "predict", run.folder, tmp_path / "last.csv"]
-    )
+    losses = [record.client_loss for record in folder.rounds()]
+    assert folder.summary().best_round == np.argmin(losses) == 2
+
+    schema, rows = folder.schema(), read_table(data)
+    held = hold_out(rows).held_out(schema)
+    chances = classify(model(run.folder), held.x)[np.arange(len(held.y)), held.y]
+    assert -np.log(chances).mean() == pytest.approx(losses[2], abs=1e-3)
+
+    predicted = fleet.start_logged("predict", [*EDGEFED, "predict", run.folder, data])
     assert predicted.wait() == 0
     guesses = [line.split(",")[0] for line in fleet.log("predict").splitlines()[-400:]]
-    labels = [row["label"] for row in table(tmp_path, "last.csv")]
-    assert np.mean(np.array(guesses) == labels) > 0.9
+    likeliest = classify(model(run.folder), rows.rows(schema).x).argmax(1)
+    assert guesses == [schema.classes[number] for number in likeliest]
 
 
 def test_the_wait_for_devices_says_who_is_missing_and_is_bounded(fleet, tmp_path):
