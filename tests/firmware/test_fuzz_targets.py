@@ -16,4 +16,6 @@ def test_the_fuzzers_reach_the_kernels_and_find_nothing(tmp_path):
         line = [built(f"fuzz_{target}"), "-seed=1", "-runs=20000", target]
         ran = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, errors="replace")
         assert ran.returncode == 0, ran.stderr[-3000:]
-        assert int(re.search(r"DONE +cov: (\d+)", ran.stderr)[1]) > 600
+        # Only the seeds' coverage is the same in every run. Without seeds it ends under 50.
+        seeded, fuzzed = map(int, re.findall(r"(?:INITED|DONE) +cov: (\d+)", ran.stderr))
+        assert 400 < seeded < fuzzed

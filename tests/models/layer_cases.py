@@ -140,10 +140,10 @@ def random_stack(seed):
     rank = f"{len(shape) - 1}D"
 
     def window(kind, *filters):
-        size, stride = pick([1, 2, 3]), pick([1, 1, 2])
+        size, stride, wanted = pick([1, 2, 3]), pick([1, 1, 2]), pick(["same", "valid"])
 
         def apply(x):
-            padding = pick(["same", "valid"]) if min(x.shape[1:-1]) >= size else "same"
+            padding = wanted if min(x.shape[1:-1]) >= size else "same"
             return layer(kind + rank, *filters, size, strides=stride, padding=padding)(x)
 
         return apply

@@ -16,7 +16,7 @@ from tests.models.workbench import Built, load_keras, random_rows, schema_of, to
 pytestmark = pytest.mark.xdist_group("tensorflow")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def keras():
     import keras
 

@@ -46,6 +46,7 @@ def test_a_keras_model_trains_on_arrays_and_keras_agrees_with_the_result(tmp_pat
     import keras
 
     x, y = blobs()
+    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3)])
     run = edgefed.simulate(x, y, model=model, rounds=5, clients=2, out=tmp_path, progress=False)
     scaling = json.loads((tmp_path / "model.json").read_text())
