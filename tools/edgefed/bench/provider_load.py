@@ -66,11 +66,13 @@ class _Pollers:
 
     async def _live(self, session: aiohttp.ClientSession, device: _Device, deadline: float) -> None:
         pauses = random.Random(device.name)
-        while time.monotonic() < deadline:
+        while True:
             await self._poll(session, device)
             await asyncio.sleep(
                 min(pauses.uniform(0, 2 * _POLL_EVERY_S), deadline - time.monotonic())
             )
+            if time.monotonic() >= deadline:
+                return
 
     async def _poll(self, session: aiohttp.ClientSession, device: _Device) -> None:
         headers = {
