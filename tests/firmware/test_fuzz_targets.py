@@ -13,9 +13,9 @@ from tests.firmware.programs import built
 def test_the_fuzzers_reach_the_kernels_and_find_nothing(tmp_path):
     write_seeds(tmp_path)
     for target in ("tflite", "bundle"):
-        line = [built(f"fuzz_{target}"), "-seed=1", "-runs=20000", target]
+        line = [built(f"fuzz_{target}"), "-seed=1", "-runs=100000", target]
         ran = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, errors="replace")
         assert ran.returncode == 0, ran.stderr[-3000:]
-        # Only the seeds' coverage is the same in every run. Without seeds it ends under 50.
         seeded, fuzzed = map(int, re.findall(r"(?:INITED|DONE) +cov: (\d+)", ran.stderr))
         assert 400 < seeded < fuzzed
+        assert fuzzed > 600  # It varies by about 20 between runs, so fewer inputs can fall short.

@@ -15,7 +15,7 @@ from edgefed_agent.responding import Refusal
 from edgefed_common.arrays import Tensor
 from edgefed_common.data import hold_out, read_table
 from edgefed_common.link import frames
-from edgefed_common.litert.exported import classify
+from edgefed_common.litert import classify
 from edgefed_common.messages import SurveyReply, TrainReply
 from edgefed_server.fleet import enrolment
 from edgefed_server.run_folder import RunFolder
@@ -179,7 +179,7 @@ def test_a_device_with_other_columns_is_named_and_the_rest_go_on(fleet, scripted
 
 
 def test_with_all_agents_gone_it_ends_and_keeps_its_best_model(fleet, scripted, tmp_path):
-    data = SensorLog(tmp_path / "last.csv", 102, 400).path  # Here round 3 makes the model worse.
+    data = SensorLog(tmp_path / "last.csv", 107, 400).path  # Here round 3 makes the model worse.
     brake = scripted("last", braking(4), data=data)
     run = submit(
         fleet,
@@ -211,6 +211,8 @@ def test_with_all_agents_gone_it_ends_and_keeps_its_best_model(fleet, scripted, 
     guesses = [line.split(",")[0] for line in fleet.log("predict").splitlines()[-400:]]
     likeliest = classify(model(run.folder), rows.rows(schema).x).argmax(1)
     assert guesses == [schema.classes[number] for number in likeliest]
+    labels = [row["label"] for row in table(tmp_path, "last.csv")]
+    assert np.mean(np.array(guesses) == labels) > 0.9
 
 
 def test_the_wait_for_devices_says_who_is_missing_and_is_bounded(fleet, tmp_path):
