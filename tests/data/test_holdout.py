@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from edgefed_common.data import DataOptions, hold_out, table_from_arrays
+from edgefed_common.data.survey import flaw
 from tests.data.samples import arrays_of, read_text, text_of, unscaled
 
 SCHEMA = unscaled(["a"], "01")
@@ -86,3 +88,20 @@ def test_training_limits_a_wild_value_and_ignores_a_sensor_stuck_on_one():
 
     assert arrays_of(data.training(schema))[0][:2].tolist() == [[1, 0], [50, 0]]
     assert arrays_of(data.held_out(schema))[0].tolist() == [[65535, -999]]
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "expected"),
+    [
+        ("a,site,Fault\n0.5,lab,x\n0.7,hall,y\n", None, ("Fault", False)),
+        ("a,site,Fault\n0.5,lab,x\n0.7,hall,y\n", "SITE", ("site", True)),
+        ("0.5,x\n0.7,y\n", None, (None, False)),
+    ],
+)
+def test_the_survey_names_the_label_column_and_who_chose_it(tmp_path, text, label, expected):
+    survey = hold_out(read_text(tmp_path, text, DataOptions(label=label))).survey()
+
+    assert (survey.label, survey.label_given) == expected
+    assert flaw(survey) is None
+    assert flaw(replace(survey, label="x" * 201)) and flaw(replace(survey, label=""))
+    assert hold_out(numbered(5)).survey().label is None

@@ -30,6 +30,8 @@ class Outline(msgspec.Struct, frozen=True):
     closed_classes: bool = False
     classes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    label_named: bool = False
+    label_given: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ def table_of(outline: Outline, x: NDArray[Any], y: Labels, ordinals: NDArray[np.
         positions=np.arange(len(y), dtype=np.int32),
         warnings=outline.warnings,
         label=outline.label or "label",
+        label_named=outline.label_named,
+        label_given=outline.label_given,
         ordinals=ordinals,
         timed=outline.timed,
         vocabulary=outline.vocabulary,

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT = 1
+_FORMAT = 2
 """Part of every key, so that another version's files are never opened, and age out."""
 _KEPT_TABLES = 3
 _KEPT_SESSIONS = 32

@@ -14,7 +14,7 @@ from edgefed_common.data.extracts import Extract
 from edgefed_common.data.formats import records
 from edgefed_common.data.header import Header, find_header, sample_of
 from edgefed_common.data.limits import MAX_COLUMNS
-from edgefed_common.data.names import class_name, fold, tidy
+from edgefed_common.data.names import are_positional, class_name, fold, tidy
 from edgefed_common.data.notes import Kind, Notes
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.roles import Column, Roles, prediction_roles, training_roles
@@ -62,7 +62,15 @@ def read_sheets(extracts: Sequence[Extract], request: Request, notes: Notes) -> 
             yield from _Converter(sheet, roles, index, notes).batches(request.living)
 
     features = schema.features if schema else tuple(roles.features)
-    outline = Outline(name, features, (len(features),), roles.label, timed=bool(roles.times))
+    outline = Outline(
+        name,
+        features,
+        (len(features),),
+        roles.label,
+        timed=bool(roles.times),
+        label_named=bool(roles.label and not are_positional([roles.label])),
+        label_given=bool(request.options.label),
+    )
     return Reading(outline, batches(), index.finish, notes)
 
 

@@ -36,6 +36,10 @@ class Survey(msgspec.Struct, frozen=True):
     """The geometric mean of the cells' sizes, zeros aside. A few wild cells hardly move it."""
     vocabulary: int = 0
     warnings: tuple[str, ...] = ()
+    label: str | None = None
+    """The label column's name. None if no named column holds the labels, or from a 0.1.0 agent."""
+    label_given: bool = False
+    """Whether the user chose the label with --label. Otherwise the reader did."""
 
     @property
     def rows(self) -> int:
@@ -81,6 +85,8 @@ def survey_of(training: Table, held_out_rows: int) -> Survey:
         magnitude=tuple(magnitude.tolist()),
         vocabulary=training.vocabulary,
         warnings=tuple(text[:MAX_WARNING_CHARACTERS] for text in warnings),
+        label=training.label if training.label_named else None,
+        label_given=training.label_given,
     )
 
 
@@ -94,7 +100,7 @@ def flaw(survey: Survey) -> str | None:
         return f"claims a number of rows outside 0 to {MAX_ROWS:,}"
     if not 0 < width <= MAX_COLUMNS or len(counts) > MAX_CLASSES:
         return f"claims {width:,} features and {len(counts):,} classes, outside the limits"
-    names = (*survey.features, *counts)
+    names = (*survey.features, *counts, *([] if survey.label is None else [survey.label]))
     if not all(map(is_name, names)) or repeated(survey.features):
         return "sent names that are empty, overlong, repeated or not text"
     if min(counts.values(), default=0) < 0 or sum(counts.values()) != survey.training_rows:

@@ -40,6 +40,9 @@ class Table:
     """Which rows of the arrays this table has, oldest first."""
     warnings: tuple[str, ...] = ()
     label: str = "label"
+    label_named: bool = False
+    """Whether `label` is a column's name in the data, and not one that stands in for it."""
+    label_given: bool = False
     ordinals: NDArray[np.int32] | None = None
     """Each row's place in its own file, which appending and rotation do not change."""
     groups: NDArray[np.str_] | None = None
