@@ -22,7 +22,7 @@ from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import sync_folder, write_atomically
 from edgefed_server import state as names
 from edgefed_server.privacy.ledger import Ledger
-from edgefed_server.publishing.registry import Registry
+from edgefed_server.registry.registry import Registry
 from edgefed_server.state import ServerState
 
 log = logging.getLogger(__name__)

@@ -31,7 +31,7 @@ _EXPLANATIONS = {
 }
 
 
-class Config(msgspec.Struct, frozen=True, kw_only=True):
+class ServerConfig(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     host: str = "127.0.0.1"
     advertise: str = "127.0.0.1"
@@ -76,14 +76,14 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
         return b"\n".join(lines)
 
 
-def read_config(path: Path) -> Config:
+def read_config(path: Path) -> ServerConfig:
     values = {key: value for key, value in read_toml(path).items() if value != ""}
     if isinstance(found := values.get("format"), int):
         check_format(path, found, FORMAT)
     for key in values.keys() - _EXPLANATIONS.keys():
         raise InputError(f"{path} has no setting {key!r}{suggestion(key, _EXPLANATIONS)}")
     try:
-        return msgspec.convert(values, Config, strict=False)
+        return msgspec.convert(values, ServerConfig, strict=False)
     except (msgspec.ValidationError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
 

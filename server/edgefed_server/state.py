@@ -16,7 +16,7 @@ import platformdirs
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import write_atomically
 from edgefed_server import keys
-from edgefed_server.config import Config, read_config
+from edgefed_server.config import ServerConfig, read_config
 from edgefed_server.store import Store
 
 CONFIG = "server.toml"
@@ -42,10 +42,10 @@ def state_folder(given: Path | None) -> Path:
 @dataclass(frozen=True)
 class ServerState:
     path: Path
-    config: Config
+    config: ServerConfig
 
     @classmethod
-    def create(cls, path: Path | None, config: Config) -> "ServerState":
+    def create(cls, path: Path | None, config: ServerConfig) -> "ServerState":
         state = cls(state_folder(path), config)
         if (state.path / CONFIG).exists():
             raise InputError(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.runner import rv32_command
 from edgefed.esp32.settings import settings_from_state
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.state import ServerState
 from tests.firmware.mock_server import MockServer
 from tests.firmware.programs import built, require_programs
@@ -27,7 +27,7 @@ def rv32_engine():
 
 @pytest.fixture
 def state(tmp_path):
-    return ServerState.create(tmp_path / "state", Config())
+    return ServerState.create(tmp_path / "state", ServerConfig())
 
 
 @pytest.fixture

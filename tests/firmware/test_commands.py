@@ -15,7 +15,7 @@ from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import DeviceSettings
 from edgefed.local_fleet import EDGEFED
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.state import ServerState
 from tests.firmware.bundles import assert_answers_as, bundle
 from tests.firmware.nvs import read_nvs
@@ -31,7 +31,7 @@ def invoke(*words, **options):
 @pytest.fixture
 def state(tmp_path):
     broker = "mqtt://esp:p%40ss@localhost"
-    config = Config(host="0.0.0.0", advertise="pi.local", read_token="sesame", mqtt=broker)
+    config = ServerConfig(host="0.0.0.0", advertise="pi.local", read_token="sesame", mqtt=broker)
     return ServerState.create(tmp_path / "state", config)
 
 
@@ -171,7 +171,7 @@ def run_host(state, rows, name="pets"):
 
 @pytest.fixture
 def served(server, tmp_path):
-    return ServerState.create(tmp_path / "plain", Config(model_port=server.server_port))
+    return ServerState.create(tmp_path / "plain", ServerConfig(model_port=server.server_port))
 
 
 def test_host_fails_on_a_piped_row_that_gets_no_prediction(server, served):

@@ -14,7 +14,7 @@ from edgefed_agent.device import Device
 from edgefed_agent.responding import responder
 from edgefed_common import messages
 from edgefed_common.data import hold_out, read_table
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.fleet.links import Links
@@ -55,7 +55,7 @@ class Port:
     """The real fleet port, without the rest of the daemon."""
 
     def __init__(self, folder, background):
-        self.state = ServerState.create(folder, Config(fleet_port=free_ports(1)[0]))
+        self.state = ServerState.create(folder, ServerConfig(fleet_port=free_ports(1)[0]))
         self.links = Links()
         self._background = background
         self._runner = web.AppRunner(fleet_app(self.state.store, self.links), shutdown_timeout=0.1)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server import backup
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.fleet import enrolment
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.state import ServerState
@@ -35,7 +35,7 @@ def identity(state):
 
 @pytest.fixture
 def state(tmp_path):
-    return ServerState.create(tmp_path / "server", Config(advertise="hub.example"))
+    return ServerState.create(tmp_path / "server", ServerConfig(advertise="hub.example"))
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_a_restore_undoes_no_charge_revocation_spent_token_or_change_of_key(stat
 
 def test_restoring_over_another_server_keeps_that_one_aside(state, file, tmp_path):
     in_process(state.path, "backup", file)
-    other = ServerState.create(tmp_path / "other", Config())
+    other = ServerState.create(tmp_path / "other", ServerConfig())
     stranger, before = enrol(other, "stranger"), identity(other)
     in_process(other.path, "restore", file)
     assert identity(ServerState.open(other.path)) == identity(state)
@@ -106,7 +106,7 @@ def test_a_restore_cut_off_at_any_rename_is_finished_by_the_next_start(
     in_process(state.path, "backup", file)
     for cut in range(100):
         folder, renames = tmp_path / f"cut-{cut}", iter(range(cut))
-        ServerState.create(folder, Config())
+        ServerState.create(folder, ServerConfig())
         backup.unpack(file, folder)
 
         def failing(path, target, renames=renames):

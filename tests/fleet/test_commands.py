@@ -18,7 +18,7 @@ from edgefed.bench.sensor_logs import SensorLog
 from edgefed.cli.server import server
 from edgefed.local_fleet import free_ports, wait_until
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.state import ServerState
 from tests.fleet.runs import model, submit, table, train
 from tests.fleet.stage import Brake
@@ -200,7 +200,7 @@ def test_a_second_daemon_is_kept_out_of_the_state_folder(fleet):
 
 
 def test_a_port_that_is_taken_is_named_with_its_setting(fleet, tmp_path):
-    state = ServerState.create(tmp_path, Config(fleet_port=fleet.state.config.fleet_port))
+    state = ServerState.create(tmp_path, ServerConfig(fleet_port=fleet.state.config.fleet_port))
     done = subprocess.run(
         [BIN / "edgefed", "server", "run", "--state-dir", state.path],
         capture_output=True,

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgefed.local_fleet import wait_until
-from edgefed_agent.link import RefusedError, calls, serving
+from edgefed_agent.link import RefusedError, calls, connection
 from edgefed_common.link import channel, frames
 from edgefed_server.fleet import port as fleet_port
 from edgefed_server.fleet.enrolment import node_id
@@ -29,7 +29,7 @@ def echo(message_type, body):
 def quick_heartbeats(monkeypatch):
     """A link is given up after 3 s of silence."""
     monkeypatch.setattr(channel, "BEAT_S", 0.2)
-    monkeypatch.setattr(serving, "SILENCE_S", 2.0)
+    monkeypatch.setattr(connection, "SILENCE_S", 2.0)
     monkeypatch.setattr(fleet_port, "SILENCE_S", 2.0)
 
 
@@ -179,7 +179,7 @@ def test_a_copied_credential_ends_the_first_agent_with_the_reason(port, backgrou
 @given(st.integers(0, 10**6))
 @settings(derandomize=True)
 def test_the_pause_between_attempts_is_jittered_and_bounded(failures):
-    pauses = {serving.pause_s(failures) for _ in range(10)}
+    pauses = {connection.pause_s(failures) for _ in range(10)}
     assert len(pauses) > 1
     assert min(pauses) > 0.1
     assert max(pauses) <= (0.25 if failures == 0 else 10)

@@ -11,23 +11,22 @@ from msgspec.structs import replace
 
 from edgefed.local_fleet import wait_until
 from edgefed_common.settings import Settings
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.daemon import schedules
-from edgefed_server.daemon.history import Entry, History
+from edgefed_server.daemon.history import History, RunEntry
 from edgefed_server.daemon.jobs import Job, Schedule
-from edgefed_server.daemon.journal import Journal
-from edgefed_server.daemon.runner import Runner
-from edgefed_server.daemon.status import Run
+from edgefed_server.daemon.queue import Journal, RunQueue
 from edgefed_server.events import RoundDone, Waiting
-from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.registry.catalog import Catalog
 from edgefed_server.state import ServerState
+from edgefed_server.status import RunStatus
 
 DAY_S = 86400
 
 
 @pytest.fixture
 def state(tmp_path):
-    return ServerState.create(tmp_path / "server", Config())
+    return ServerState.create(tmp_path / "server", ServerConfig())
 
 
 def job(out, name="line"):
@@ -37,7 +36,7 @@ def job(out, name="line"):
 def past(history, folder, *, name="line", scheduled=True, state="completed", made=True):
     if made:
         folder.mkdir()
-    run = Run(
+    run = RunStatus(
         id=history.next_id(),
         state=state,
         folder=str(folder),
@@ -45,12 +44,12 @@ def past(history, folder, *, name="line", scheduled=True, state="completed", mad
         scheduled=scheduled,
         submitted=0,
     )
-    history.save(Entry(run, job(folder, name)))
+    history.save(RunEntry(run, job(folder, name)))
 
 
 def runner(state, history, do):
-    workshop = SimpleNamespace(state=state, registry=Catalog(state.models_folder), do=do)
-    return Runner(history, workshop, lambda: None, lambda event: None)
+    jobs = SimpleNamespace(state=state, registry=Catalog(state.models_folder), run=do)
+    return RunQueue(history, jobs, lambda: None, lambda event: None)
 
 
 @given(st.integers(0, 10**9), st.integers(1, 366 * DAY_S), st.integers(0, 2 * 10**9))

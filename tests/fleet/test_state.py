@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from edgefed.cli.server.times import Duration, span
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.link.token import parse_token
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.daemon.client import NotRunningError
 from edgefed_server.state import ServerState
 from edgefed_server.store import Store
@@ -65,7 +65,7 @@ def test_a_mistake_in_server_toml_is_named(tmp_path, line, message):
 
 
 def test_server_toml_reads_back_after_an_edit_on_windows(tmp_path):
-    config = Config(advertise="fd00::1", mqtt='mqtt://user:pa"ss@broker.example', keep_runs=3)
+    config = ServerConfig(advertise="fd00::1", mqtt='mqtt://user:pa"ss@broker.example', keep_runs=3)
     ServerState.create(tmp_path, config)
     text = (tmp_path / "server.toml").read_text()
     (tmp_path / "server.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")

@@ -13,7 +13,7 @@ from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import settings_from_state
 from edgefed.local_fleet import LocalFleet, wait_until
 from edgefed_agent.state import State
-from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.registry.catalog import Catalog
 from tests.fleet.runs import table, train
 from tests.fleet.test_commands import in_process
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import pytest
 from aiohttp import web
 
-from edgefed_server.config import Config
-from edgefed_server.publishing.polls import PollRecord
-from edgefed_server.publishing.provider import provider_app
-from edgefed_server.publishing.registry import Registry
+from edgefed_server.config import ServerConfig
+from edgefed_server.provider.polls import PollRecord
+from edgefed_server.provider.routes import provider_app
+from edgefed_server.registry.registry import Registry
 from edgefed_server.state import ServerState
 
 
 @pytest.fixture
 def state(tmp_path):
-    return ServerState.create(tmp_path / "state", Config())
+    return ServerState.create(tmp_path / "state", ServerConfig())
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import numpy as np
 from edgefed_common.bundle import decode_bundle
 from edgefed_common.schema import Schema
 from edgefed_common.toolchain import PRECISIONS
-from edgefed_server.publishing.versions import Model
 from edgefed_server.records import FileResult
+from edgefed_server.registry.versions import Model
 from edgefed_server.scores import score
 from tests.firmware.model_builder import classifier
 from tests.views.runs import make_run

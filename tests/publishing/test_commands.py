@@ -5,8 +5,8 @@ from click.testing import CliRunner
 
 from edgefed.cli.server import server
 from edgefed_common.errors import InputError
-from edgefed_server.publishing.polls import Poll
-from edgefed_server.publishing.versions import HeldBack, now
+from edgefed_server.provider.polls import Poll
+from edgefed_server.registry.versions import HeldBack, now
 from tests.publishing.models import command, finished_run, live_bundle, model, schema_of
 
 

@@ -15,7 +15,7 @@ from tests.publishing.models import model
 _PUBLISHER = """
 import os, signal, sys
 from pathlib import Path
-from edgefed_server.publishing.registry import Registry
+from edgefed_server.registry.registry import Registry
 from edgefed_server.state import ServerState
 from tests.publishing.models import model
 

@@ -11,7 +11,7 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 
 from edgefed_common.errors import InputError
 from edgefed_server.events import RoundDone
-from edgefed_server.publishing.mqtt import MqttSink, announce
+from edgefed_server.provider.mqtt import MqttSink, announce
 from edgefed_server.records import RoundRecord
 from tests.publishing.models import command, finished_run, free_port, model, until
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from edgefed_server.publishing.polls import MOST_DEVICES, Poll, PollRecord
+from edgefed_server.provider.polls import MOST_DEVICES, Poll, PollRecord
 from tests.publishing.models import model
 
 pytestmark = pytest.mark.programs("curl")

@@ -11,8 +11,8 @@ from edgefed_common.messages import ScoreReply, Usage
 from edgefed_common.scoring import confusion_cells, exported, score_rows
 from edgefed_common.toolchain import PRECISIONS
 from edgefed_server.publishing.publisher import GatedPublisher
-from edgefed_server.publishing.versions import HeldBack
 from edgefed_server.records import FileResult
+from edgefed_server.registry.versions import HeldBack
 from edgefed_server.scores import pool
 from edgefed_server.training.host import Candidate, ExportedModel
 from tests.firmware.model_builder import classifier

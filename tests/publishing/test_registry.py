@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_server.publishing.retention import kept
-from edgefed_server.publishing.versions import Entry, HeldBack, now
+from edgefed_server.registry.registry import kept
+from edgefed_server.registry.versions import HeldBack, IndexEntry, now
 from tests.publishing.models import live_bundle, model, schema_of
 
 
@@ -125,7 +125,7 @@ def test_old_versions_go_but_interim_ones_do_not_push_out_results(registry):
 def test_pruning_is_bounded_and_keeps_the_live_version(interim):
     entries = ()
     for number, flag in enumerate(interim, 1):
-        entries = kept([*entries, Entry(number, number, flag)])
+        entries = kept([*entries, IndexEntry(number, number, flag)])
         assert entries[-1].version == number
         assert min(number, 10) <= len(entries) <= 20
 

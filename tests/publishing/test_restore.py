@@ -85,7 +85,7 @@ def test_polls_move_no_number_that_the_registry_is_sure_of(state, registry, serv
 def test_a_wrong_clock_is_refused_and_spends_no_number(registry, monkeypatch, clock, cause):
     registry.publish("pets", model())
     restore(registry, back_up(registry))
-    monkeypatch.setattr("edgefed_server.publishing.numbering.time.time", lambda: clock)
+    monkeypatch.setattr("edgefed_server.registry.registry.time.time", lambda: clock)
     with pytest.raises(EdgefedError, match=cause):
         registry.publish("pets", model())
     assert registry.live("pets").version == 1

@@ -21,7 +21,7 @@ from edgefed.esp32.settings import DeviceSettings
 from edgefed.experiments.folder import SweepFolder
 from edgefed.local_fleet import AGENT, LocalFleet, wait_until
 from edgefed_server.comparison.folder import ComparisonFolder
-from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.registry.catalog import Catalog
 from edgefed_server.report import write_report
 from edgefed_server.run_folder import RunFolder
 from tests.firmware.mock_server import MockServer

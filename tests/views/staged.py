@@ -11,22 +11,22 @@ from msgspec.structs import replace
 
 from edgefed_common.link.frames import Description
 from edgefed_common.settings import Settings
-from edgefed_server.config import Config
-from edgefed_server.daemon.status import DeviceStatus, Run, ScheduleStatus, Status
+from edgefed_server.config import ServerConfig
 from edgefed_server.dashboard import add_dashboard
 from edgefed_server.events import Notice, RoundDone, Started
-from edgefed_server.publishing.polls import Poll
-from edgefed_server.publishing.registry import Registry
-from edgefed_server.publishing.versions import Model
+from edgefed_server.provider.polls import Poll
 from edgefed_server.records import ClientRecord, Window
+from edgefed_server.registry.registry import Registry
+from edgefed_server.registry.versions import Model
 from edgefed_server.report import write_report
 from edgefed_server.state import ServerState
+from edgefed_server.status import DeviceStatus, RunStatus, ScheduleStatus, ServerStatus
 from tests.views.runs import make_run
 
 MARKUP = "<img src=x onerror=alert(1)>"
 NOW = time.time()
 
-IDLE = Status(
+IDLE = ServerStatus(
     version="0.1.0",
     started=NOW - 60,
     now=NOW,
@@ -46,7 +46,7 @@ IDLE = Status(
 @contextmanager
 def staged(path, admin_host="127.0.0.1"):
     """It listens on loopback whatever `admin_host` says. An exception as `status` is raised."""
-    state = ServerState.create(path / "state", Config(admin_host=admin_host))
+    state = ServerState.create(path / "state", ServerConfig(admin_host=admin_host))
     registry = Registry(state.models_folder, state.signing_key)
     stage = SimpleNamespace(path=path, state=state, registry=registry, status=IDLE)
 
@@ -102,8 +102,10 @@ def make_busy(stage):
     )
     ended = {"submitted": 0, "started": NOW - 400, "ended": NOW - 300, "name": "pets"}
     past = [
-        Run(id=2, state="failed", folder=f"/runs/{MARKUP}", reason=MARKUP, **ended),
-        Run(id=1, state="completed", folder=str(folder.path), rounds_run=12, published=2, **ended),
+        RunStatus(id=2, state="failed", folder=f"/runs/{MARKUP}", reason=MARKUP, **ended),
+        RunStatus(
+            id=1, state="completed", folder=str(folder.path), rounds_run=12, published=2, **ended
+        ),
     ]
     stage.status = replace(
         IDLE,
@@ -115,10 +117,10 @@ def make_busy(stage):
             device("stolen", online=False, revoked=True),
         ],
         esp32s=[*polls, Poll(MARKUP, "pets", MARKUP, 1, MARKUP, NOW)],
-        running=Run(id=3, state="running", folder="/runs/tuesday", name="pets", submitted=0),
+        running=RunStatus(id=3, state="running", folder="/runs/tuesday", name="pets", submitted=0),
         settings=Settings(dp_epsilon=8),
         events=[Notice(MARKUP), Started(summary.data, "bean-cnn", 5207, 50, []), *rounds],
-        queued=[Run(id=4, folder="/runs/wednesday", submitted=0)],
+        queued=[RunStatus(id=4, folder="/runs/wednesday", submitted=0)],
         past=past,
         schedules=[
             ScheduleStatus(name="pets", every_s=86400, due=NOW + 600, folder="", last=past[0])

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from edgefed_common.errors import EdgefedError
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.daemon.client import Admin, NotRunningError
-from edgefed_server.daemon.status import Status
 from edgefed_server.fleet import enrolment
 from edgefed_server.state import ServerState
+from edgefed_server.status import ServerStatus
 
 Found = TypeVar("Found")
 Process = subprocess.Popen[str]
@@ -64,7 +64,7 @@ class LocalFleet:
         self.folder = folder.absolute()
         ports = dict(zip(("fleet_port", "model_port", "admin_port"), free_ports(3), strict=True))
         config = {**ports, **config}
-        self.state = ServerState.create(self.folder / "server", Config(**config))
+        self.state = ServerState.create(self.folder / "server", ServerConfig(**config))
         self.admin = Admin(self.state)
         self.agents: dict[str, Process] = {}
         self.server: Process
@@ -88,7 +88,7 @@ class LocalFleet:
     def start_server(self) -> None:
         self.server = self.start_logged("server", self.command_line("run"))
 
-        def answers() -> Status | None:
+        def answers() -> ServerStatus | None:
             if self.server.poll() is not None:
                 raise EdgefedError(f"the server ended: {self.log('server')[-2000:]}")
             with suppress(NotRunningError):

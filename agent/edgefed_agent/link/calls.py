@@ -52,7 +52,7 @@ def join(token_text: str, address: tuple[str, int] | None = None) -> Membership:
     host, port = address or (token.host, token.port)
     invited = Membership("", host, port, token.fingerprint.hex(), token.secret.hex())
     reply = asyncio.run(call(invited, "POST", frames.JOIN_PATH))
-    joined = msgspec.json.decode(reply, type=frames.Joined)
+    joined = msgspec.json.decode(reply, type=frames.Admission)
     return msgspec.structs.replace(invited, name=joined.name, credential=joined.credential)
 
 

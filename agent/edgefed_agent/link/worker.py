@@ -48,11 +48,11 @@ class Worker:
         await channel.send(reply)
         self._wanted.pop(ask.id, None)
 
-    def _reply(self, ask: frames.Ask) -> frames.Answer | frames.Failure:
+    def _reply(self, ask: frames.Ask) -> frames.Success | frames.Failure:
         body = self._respond(ask.message_type, ask.body)
         if isinstance(body, Refusal):
             return frames.Failure(ask.id, body.code, body.reason)
         if not frames.fits(body, frames.LARGEST_REPLY_BYTES):
             reason = f"its reply of {len(body) // 2**20} MB is too large for the link"
             return frames.Failure(ask.id, DECLINED, reason)
-        return frames.Answer(ask.id, body)
+        return frames.Success(ask.id, body)

@@ -27,7 +27,7 @@ class Description(msgspec.Struct, frozen=True, omit_defaults=True):
     engine: ShortText = ""
 
 
-class Joined(msgspec.Struct, frozen=True):
+class Admission(msgspec.Struct, frozen=True):
     name: str
     credential: str
 
@@ -54,7 +54,7 @@ class Hello(msgspec.Struct, frozen=True, tag="hello"):
     description: Description
 
 
-class Answer(msgspec.Struct, frozen=True, tag="answer"):
+class Success(msgspec.Struct, frozen=True, tag="answer"):
     id: int
     body: bytes
 
@@ -66,7 +66,7 @@ class Failure(msgspec.Struct, frozen=True, tag="failure"):
 
 
 ToAgent = Ask | Cancel | Dismiss
-ToServer = Hello | Answer | Failure
+ToServer = Hello | Success | Failure
 
 
 def fits(body: bytes, limit_bytes: int) -> bool:

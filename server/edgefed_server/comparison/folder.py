@@ -17,7 +17,7 @@ from edgefed_common.workload import Workload
 _FORMAT = 1
 
 
-class _Stored(msgspec.Struct):
+class _Costs(msgspec.Struct):
     format: int
     costs: list[StepCost]
 
@@ -39,7 +39,7 @@ class ComparisonFolder:
         if not file.exists():
             return []
         try:
-            return read_json(file, _Stored, _FORMAT).costs
+            return read_json(file, _Costs, _FORMAT).costs
         except DamagedError as error:
             raise InputError(f"{error}; choose another --out") from None
 
@@ -55,7 +55,7 @@ class ComparisonFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path / f"{workload.model}.workload", workload.to_bytes())
         write_atomically(self.path / "comparison.csv", table.getvalue().encode())
-        write_atomically(self.path / "comparison.json", to_json(_Stored(_FORMAT, costs)))
+        write_atomically(self.path / "comparison.json", to_json(_Costs(_FORMAT, costs)))
 
 
 def _key(cost: StepCost) -> tuple[object, ...]:

@@ -12,14 +12,14 @@ from aiohttp import web
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.jobs import Job, Schedule, Target
-from edgefed_server.daemon.runner import Runner
-from edgefed_server.daemon.status import Run, Status
+from edgefed_server.daemon.queue import RunQueue
 from edgefed_server.fleet.enrolment import hashed
 from edgefed_server.fleet.links import Links
 from edgefed_server.fleet.port import dismiss_unwelcome
-from edgefed_server.publishing.catalog import check_name
+from edgefed_server.registry.catalog import check_name
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.state import ServerState
+from edgefed_server.status import RunStatus, ServerStatus
 from edgefed_server.training.preparing import check_settings
 
 Body = TypeVar("Body")
@@ -29,13 +29,13 @@ Call = Callable[[web.Request], Awaitable[object]]
 def add_admin_calls(
     app: web.Application,
     state: ServerState,
-    runner: Runner,
+    queue: RunQueue,
     links: Links,
-    status: Callable[[], Status],
+    status: Callable[[], ServerStatus],
 ) -> None:
-    def submit(job: Job) -> Run:
+    def submit(job: Job) -> RunStatus:
         _check(job)
-        return runner.submit(job)
+        return queue.submit(job)
 
     def schedule(new: Schedule) -> bool:
         check_name(new.job.name or "")
@@ -43,14 +43,14 @@ def add_admin_calls(
         return schedules.add(state.store, new)
 
     async def news(request: web.Request) -> object:
-        return runner.news(int(request.match_info["run"]), int(request.match_info["cursor"]))
+        return queue.news(int(request.match_info["run"]), int(request.match_info["cursor"]))
 
     calls: list[tuple[str, str, Call]] = [
         ("GET", "status", lambda _: asyncio.to_thread(status)),
         ("POST", "runs", _taking(Job, submit)),
         ("GET", "runs/{run:[0-9]{1,18}}/news/{cursor:[0-9]{1,18}}", news),
-        ("POST", "resume", _taking(Target, lambda target: runner.resume(target.folder or ""))),
-        ("POST", "stop", _taking(Target, lambda target: runner.stop(target.folder))),
+        ("POST", "resume", _taking(Target, lambda target: queue.resume(target.folder or ""))),
+        ("POST", "stop", _taking(Target, lambda target: queue.stop(target.folder))),
         ("POST", "schedules", _taking(Schedule, schedule)),
         ("POST", "dismiss", lambda _: dismiss_unwelcome(state.store, links)),
     ]

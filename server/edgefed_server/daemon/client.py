@@ -12,8 +12,8 @@ import msgspec
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.daemon.jobs import Job, News, Schedule, Target
-from edgefed_server.daemon.status import Run, Status
 from edgefed_server.state import ServerState, in_use
+from edgefed_server.status import RunStatus, ServerStatus
 
 _TIMEOUT_S = 60
 _POLL_S = 0.2
@@ -28,22 +28,24 @@ class Admin:
     def __init__(self, state: ServerState) -> None:
         self._state = state
 
-    def status(self) -> Status:
-        status: Status = self._call("GET", "status", None, Status)
+    def status(self) -> ServerStatus:
+        status: ServerStatus = self._call("GET", "status", None, ServerStatus)
         return status
 
-    def submit(self, job: Job) -> Run:
-        run: Run = self._call("POST", "runs", job, Run)
+    def submit(self, job: Job) -> RunStatus:
+        run: RunStatus = self._call("POST", "runs", job, RunStatus)
         return run
 
-    def resume(self, folder: Path) -> Run | None:
+    def resume(self, folder: Path) -> RunStatus | None:
         """None if that run has already finished."""
-        run: Run | None = self._call("POST", "resume", Target(str(folder.resolve())), Run | None)
+        run: RunStatus | None = self._call(
+            "POST", "resume", Target(str(folder.resolve())), RunStatus | None
+        )
         return run
 
-    def stop(self, folder: Path | None = None) -> Run | None:
+    def stop(self, folder: Path | None = None) -> RunStatus | None:
         target = Target(str(folder.resolve()) if folder else None)
-        run: Run | None = self._call("POST", "stop", target, Run | None)
+        run: RunStatus | None = self._call("POST", "stop", target, RunStatus | None)
         return run
 
     def schedule(self, schedule: Schedule) -> bool:
@@ -53,7 +55,9 @@ class Admin:
     def dismiss_revoked(self) -> None:
         self._call("POST", "dismiss", None, None)
 
-    def follow(self, run: Run, on_news: Callable[[News], None] = lambda news: None) -> Run:
+    def follow(
+        self, run: RunStatus, on_news: Callable[[News], None] = lambda news: None
+    ) -> RunStatus:
         """Pass on what happens in a run, from its start, and return it when it is over."""
         cursor = 0
         while True:

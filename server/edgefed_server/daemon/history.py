@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError
 from edgefed_server.daemon.jobs import Job
-from edgefed_server.daemon.status import Run
+from edgefed_server.status import RunStatus
 from edgefed_server.store import Store
 
 log = logging.getLogger(__name__)
@@ -21,15 +21,15 @@ log = logging.getLogger(__name__)
 _REMEMBERED = 100
 
 
-class Entry(msgspec.Struct, frozen=True):
-    run: Run
+class RunEntry(msgspec.Struct, frozen=True):
+    run: RunStatus
     job: Job
     begun: bool = False
     """The checkpoint in its folder is its own, and not that of a run that it is to overwrite."""
     fruitless_starts: int = 0
     """How often it has been started since it last finished a round."""
 
-    def with_run(self, **changes: Any) -> "Entry":
+    def with_run(self, **changes: Any) -> "RunEntry":
         return replace(self, run=replace(self.run, **changes))
 
 
@@ -41,30 +41,30 @@ class History:
         self._lock = threading.Lock()
         with store.reading() as database:
             rows = database.execute("SELECT id, entry FROM runs ORDER BY id").fetchall()
-        self._entries = {row["id"]: store.decode(row["entry"], Entry) for row in rows}
+        self._entries = {row["id"]: store.decode(row["entry"], RunEntry) for row in rows}
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RunEntry]:
         """The oldest first."""
         return list(self._entries.copy().values())
 
-    def get(self, run_id: int) -> Entry | None:
+    def get(self, run_id: int) -> RunEntry | None:
         return self._entries.get(run_id)
 
-    def last_scheduled(self) -> dict[str | None, Run]:
+    def last_scheduled(self) -> dict[str | None, RunStatus]:
         """By name, the latest run of each schedule that is over."""
         return {e.run.name: e.run for e in self.entries() if e.run.scheduled and e.run.over}
 
     def next_id(self) -> int:
         return max(self._entries.copy(), default=0) + 1
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: RunEntry) -> None:
         """Raises, and changes nothing, if the entry cannot be stored."""
         with self._lock, self._store.writing() as database:
             content = msgspec.json.encode(entry).decode()
             database.execute("REPLACE INTO runs VALUES (?, ?)", (entry.run.id, content))
         self._entries[entry.run.id] = entry
 
-    def update(self, entry: Entry) -> None:
+    def update(self, entry: RunEntry) -> None:
         try:
             self.save(entry)
         except EdgefedError as error:

@@ -7,8 +7,8 @@ from msgspec import Meta
 
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions
 from edgefed_common.settings import Settings
-from edgefed_server.daemon.status import Run
 from edgefed_server.events import Event
+from edgefed_server.status import RunStatus
 
 SHORTEST_PERIOD_S = 1
 LONGEST_PERIOD_S = 366 * 24 * 3600
@@ -41,7 +41,7 @@ class Target(msgspec.Struct, frozen=True):
 
 
 class News(msgspec.Struct, frozen=True):
-    run: Run
+    run: RunStatus
     ahead: int
     """How many runs it waits for."""
     events: list[Event]

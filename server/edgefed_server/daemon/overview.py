@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 from edgefed_common.settings import Settings
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.history import History
-from edgefed_server.daemon.journal import Journal
-from edgefed_server.daemon.status import DeviceStatus, ScheduleStatus, Status
 from edgefed_server.events import Event, LeftOut, RoundDone
 from edgefed_server.fleet import enrolment
 from edgefed_server.privacy.ledger import Ledger
-from edgefed_server.publishing.polls import PollRecord
+from edgefed_server.provider.polls import PollRecord
 from edgefed_server.records import ClientRecord
 from edgefed_server.state import ServerState
+from edgefed_server.status import DeviceStatus, ScheduleStatus, ServerStatus
 
 if TYPE_CHECKING:
+    from edgefed_server.daemon.queue import Journal
     from edgefed_server.fleet.links import Links
 
 _PAST_RUNS = 20
@@ -50,10 +50,10 @@ class Overview:
                 if client.cpu_seconds is not None:
                     self._last_measured[client.client] = client
 
-    def status(self, journal: Journal | None = None) -> Status:
+    def status(self, journal: "Journal | None" = None) -> ServerStatus:
         runs = [entry.run for entry in self._history.entries()]
         devices, planned = self._devices(), schedules.listing(self._state.store, self._history)
-        return Status(
+        return ServerStatus(
             version=self._version,
             started=self._started,
             now=time.time(),

@@ -11,7 +11,7 @@ import msgspec
 from edgefed_common.errors import InputError, suggestion
 from edgefed_server.daemon.history import History
 from edgefed_server.daemon.jobs import Job, Schedule
-from edgefed_server.daemon.status import ScheduleStatus
+from edgefed_server.status import ScheduleStatus
 from edgefed_server.store import Store
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 
-from edgefed_server.daemon.status import Run
 from edgefed_server.dashboard.snapshot import Snapshot
+from edgefed_server.status import RunStatus
 
 Labels = dict[str, str]
 Samples = Iterable[tuple[Labels, float | None]]
@@ -49,7 +49,7 @@ def _server(snapshot: Snapshot) -> Iterator[Metric]:
     )
 
 
-def _published(run: Run | None) -> bool | None:
+def _published(run: RunStatus | None) -> bool | None:
     return None if run is None else run.published is not None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.dashboard.snapshot import Snapshot
 from edgefed_server.report.curves import learning_curves
 from edgefed_server.report.pages import templates
@@ -15,7 +15,7 @@ from edgefed_server.report.pages import templates
 _MOST_ESP32S_SHOWN = 200
 
 
-def render_dashboard(snapshot: Snapshot, config: Config) -> str:
+def render_dashboard(snapshot: Snapshot, config: ServerConfig) -> str:
     status, progress = snapshot.status, snapshot.progress
     window_size = status.settings.early_stop_window if status.settings else 0
     charts = learning_curves(

@@ -9,14 +9,14 @@ from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from edgefed_common.errors import EdgefedError
-from edgefed_server.daemon.status import Status
 from edgefed_server.dashboard.access import check_access
 from edgefed_server.dashboard.metrics import metrics_text
 from edgefed_server.dashboard.page import content_policy, render_dashboard
 from edgefed_server.dashboard.snapshot import Snapshot, take_snapshot
-from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.registry.catalog import Catalog
 from edgefed_server.run_folder import REPORT
 from edgefed_server.state import ServerState
+from edgefed_server.status import ServerStatus
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-sr
 def add_dashboard(
     app: web.Application,
     state: ServerState,
-    status: Callable[[], Status],
+    status: Callable[[], ServerStatus],
     registry: Catalog,
 ) -> None:
     async def admitted(request: web.Request) -> Snapshot:

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from edgefed_common.errors import EdgefedError
-from edgefed_server.daemon.status import Status
 from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
-from edgefed_server.publishing.catalog import Catalog
-from edgefed_server.publishing.polls import Poll
-from edgefed_server.publishing.versions import ModelListing
+from edgefed_server.provider.polls import Poll
 from edgefed_server.records import RoundRecord, Summary, Window
+from edgefed_server.registry.catalog import Catalog
+from edgefed_server.registry.versions import ModelListing
+from edgefed_server.status import ServerStatus
 
 
 @dataclass
-class Progress:
+class SessionView:
     """How far a training session has come."""
 
     started: Started | None = None
@@ -27,7 +27,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelView:
     listing: ModelListing
     esp32s: Counter[int | None]
     """By the version in their last poll. None gathers those with no model or an unlisted one."""
@@ -35,19 +35,19 @@ class Model:
 
 @dataclass(frozen=True)
 class Snapshot:
-    status: Status
+    status: ServerStatus
     problems: list[str]
-    progress: Progress
-    models: list[Model]
+    progress: SessionView
+    models: list[ModelView]
 
 
-def take_snapshot(read_status: Callable[[], Status], registry: Catalog) -> Snapshot:
+def take_snapshot(read_status: Callable[[], ServerStatus], registry: Catalog) -> Snapshot:
     status = read_status()
     try:
         listings, problems = registry.listing(), status.problems
     except EdgefedError as error:
         listings, problems = [], [*status.problems, str(error)]
-    models = [Model(listing, _esp32s(listing, status.esp32s)) for listing in listings]
+    models = [ModelView(listing, _esp32s(listing, status.esp32s)) for listing in listings]
     return Snapshot(status, problems, _progress(status.events), models)
 
 
@@ -58,8 +58,8 @@ def _esp32s(listing: ModelListing, polls: Iterable[Poll]) -> Counter[int | None]
     return Counter(number if number in listed else None for number in claimed)
 
 
-def _progress(events: Iterable[Event]) -> Progress:
-    progress = Progress()
+def _progress(events: Iterable[Event]) -> SessionView:
+    progress = SessionView()
     for event in events:
         progress.waiting = event if isinstance(event, Waiting) else None
         match event:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from edgefed_common.errors import EdgefedError, InputError, suggestion
-from edgefed_common.link.frames import Description, Joined
+from edgefed_common.link.frames import Admission, Description
 from edgefed_common.link.token import Token
 from edgefed_server.state import ServerState
 from edgefed_server.store import Store
@@ -62,7 +62,7 @@ def invite(state: ServerState, name: str, valid_s: float) -> Token:
     return token
 
 
-def redeem(store: Store, secret: str) -> Joined:
+def redeem(store: Store, secret: str) -> Admission:
     credential = secrets.token_urlsafe(32)
     with store.writing() as database:
         found = database.execute(
@@ -81,7 +81,7 @@ def redeem(store: Store, secret: str) -> Joined:
             "REPLACE INTO devices (name, credential_sha256, joined) VALUES (?, ?, ?)",
             (found["device"], hashed(credential), time.time()),
         )
-    return Joined(found["device"], credential)
+    return Admission(found["device"], credential)
 
 
 def admit(store: Store, credential: str) -> str:

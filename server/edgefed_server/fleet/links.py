@@ -18,7 +18,7 @@ from edgefed_server.fleet.enrolment import Enrolled
 
 log = logging.getLogger(__name__)
 
-Outcome = frames.Answer | frames.Failure
+Outcome = frames.Success | frames.Failure
 
 
 _DISMISSAL_GRACE_S = 2.0

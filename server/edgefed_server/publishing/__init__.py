@@ -1,1 +1,1 @@
-"""From an exported model to the devices that run it. docs/publishing.md gives the rules."""
+"""Whether a training session's model is published. docs/publishing.md gives the rules."""

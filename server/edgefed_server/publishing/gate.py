@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from edgefed_server.records import Score
+from edgefed_server.registry.versions import Tally
 
 NOISE = 0.02
 """A difference in balanced accuracy up to this is never clear."""
@@ -18,24 +19,6 @@ GROSS = 0.10
 """One above this is clear however few the rows."""
 FALL = 0.05
 """How far the live model may fall below its stored score before the labels are in doubt."""
-
-
-@dataclass(frozen=True)
-class Tally:
-    """One class's rows, and how many of them a model got right."""
-
-    rows: int
-    right: int
-
-    @property
-    def recall(self) -> float:
-        return self.right / self.rows
-
-    @property
-    def variance(self) -> float:
-        """Of the recall, after Agresti and Coull, so that 3 right of 3 is not taken as certain."""
-        share = (self.right + 2) / (self.rows + 4)
-        return share * (1 - share) / (self.rows + 4)
 
 
 Tallies = Mapping[str, Tally]

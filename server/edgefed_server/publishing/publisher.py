@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.schema import Schema
 from edgefed_server.events import Event, Notice
-from edgefed_server.publishing.catalog import check_name, other_features
-from edgefed_server.publishing.descriptions import announcement
 from edgefed_server.publishing.gate import Evidence, next_baseline, objection, tallies
-from edgefed_server.publishing.registry import Registry
-from edgefed_server.publishing.versions import HeldBack, Model, Version, now
+from edgefed_server.registry.catalog import check_name, other_features
+from edgefed_server.registry.descriptions import announcement
+from edgefed_server.registry.registry import Registry
+from edgefed_server.registry.versions import HeldBack, Model, Version, now
 from edgefed_server.run_folder import TFLITE
 from edgefed_server.scores import pool
 

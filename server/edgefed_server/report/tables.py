@@ -29,7 +29,7 @@ class Mistake(NamedTuple):
 
 
 @dataclass
-class Tally:
+class RunningTotal:
     """The measures of many rounds, without keeping them. None was never measured."""
 
     number: int = 0
@@ -64,7 +64,7 @@ class Client:
     rounds_trained: int = 0
     rounds_failed: int = 0
     last_failure: ClientRecord | None = None
-    measures: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    measures: dict[str, RunningTotal] = field(default_factory=lambda: defaultdict(RunningTotal))
 
 
 def class_results(classes: Sequence[str], confusion: Confusion) -> list[ClassResult]:

@@ -18,9 +18,9 @@ from edgefed_common.data.write import write_csv
 from edgefed_common.errors import EdgefedError
 from edgefed_common.settings import Settings
 from edgefed_server.daemon.jobs import Job
-from edgefed_server.daemon.status import Run
 from edgefed_server.events import Event, RoundDone
 from edgefed_server.run_folder import RunFolder
+from edgefed_server.status import RunStatus
 from edgefed_server.training.host import Simulation
 
 _AGENTS = 4
@@ -108,7 +108,7 @@ def _has_round(metrics: Path, number: int) -> bool:
     return metrics.read_bytes().count(b"\n") > number + 1
 
 
-def _finish(fleet: LocalFleet, run: Run) -> None:
+def _finish(fleet: LocalFleet, run: RunStatus) -> None:
     run = fleet.admin.follow(run)
     if run.state in ("failed", "aborted"):
         raise EdgefedError(f"the training session did not finish: {run.reason}")

@@ -25,7 +25,7 @@ from edgefed.local_fleet import LocalFleet, wait_until
 from edgefed_common.bundle import decode_bundle
 from edgefed_common.errors import EdgefedError
 from edgefed_server.keys import PublicKey
-from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.registry.catalog import Catalog
 from edgefed_server.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -18,8 +18,8 @@ from edgefed.local_fleet import LocalFleet, wait_until
 from edgefed_common.settings import Settings
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.jobs import Job, Schedule
-from edgefed_server.daemon.status import Run
-from edgefed_server.publishing.catalog import Catalog
+from edgefed_server.registry.catalog import Catalog
+from edgefed_server.status import RunStatus
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class _Trial:
         ]
         self.kills: Counter[str] = Counter()
         self.kills_in_session = 0
-        self._past: dict[int, Run] = {}
+        self._past: dict[int, RunStatus] = {}
         self._session_s = 1.0
         data = {name: log.path for name, log in zip(_AGENTS, self.logs, strict=True)}
         fleet.add_agents(data, "--max-rows", str(_ROWS_KEPT))
@@ -106,7 +106,7 @@ class _Trial:
             levels.append({"session": len(self._past), **floor})
         return levels
 
-    def end(self) -> list[Run]:
+    def end(self) -> list[RunStatus]:
         schedules.remove(self.fleet.state.store, _MODEL)
         time.sleep(1)  # The daemon may just have found it due.
         wait_until(
@@ -127,11 +127,11 @@ class _Trial:
         else:
             self.fleet.start_agent(victim)
 
-    def _see_out(self, run: Run) -> list[dict[str, float]]:
+    def _see_out(self, run: RunStatus) -> list[dict[str, float]]:
         """Wait for a run's end, taking samples. Then the logs grow."""
         samples = []
 
-        def ended() -> Run | None:
+        def ended() -> RunStatus | None:
             self._look()
             samples.append(self._sample())
             return self._past.get(run.id)
@@ -144,7 +144,7 @@ class _Trial:
             sensor_log.grow(_ROWS_ADDED)
         return samples
 
-    def _look(self) -> Run | None:
+    def _look(self) -> RunStatus | None:
         """Note the runs that have ended, and give the one that is running."""
         status = self.fleet.admin.status()
         self._past |= {run.id: run for run in status.past}

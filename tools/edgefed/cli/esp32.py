@@ -118,7 +118,7 @@ def host(
     from edgefed.esp32.settings import settings_from_state
     from edgefed_common.errors import EdgefedError
     from edgefed_common.files import cache_folder
-    from edgefed_server.publishing.catalog import Catalog
+    from edgefed_server.registry.catalog import Catalog
     from edgefed_server.state import ServerState
 
     if not re.fullmatch(r"\w[\w.-]{0,63}", device, re.ASCII):

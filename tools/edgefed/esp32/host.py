@@ -32,7 +32,7 @@ class Prediction(msgspec.Struct, frozen=True):
     version: int
 
 
-class Status(msgspec.Struct, frozen=True):
+class FirmwareStatus(msgspec.Struct, frozen=True):
     version: int
     """0 without a model."""
     poll: str
@@ -151,8 +151,8 @@ class HostDevice:
                 raise EdgefedError(f"the host device answered: {answer['error']}")
         return msgspec.convert(answers, list[Prediction])
 
-    def status(self) -> Status:
-        return msgspec.convert(self.ask("status"), Status)
+    def status(self) -> FirmwareStatus:
+        return msgspec.convert(self.ask("status"), FirmwareStatus)
 
     def wait_for_version(self, version: int, timeout_s: float = 60) -> None:
         deadline = time.monotonic() + timeout_s

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from edgefed.esp32.sources import firmware_folder
 
 
-class Partition(NamedTuple):
+class FlashPartition(NamedTuple):
     offset: int
     size_bytes: int
 
 
-def read_partitions() -> dict[str, Partition]:
+def read_partitions() -> dict[str, FlashPartition]:
     lines = (firmware_folder() / "partitions.csv").read_text().splitlines()
     rows = csv.reader(line for line in lines if not line.startswith("#"))
-    return {name: Partition(int(offset, 0), int(size, 0)) for name, _, _, offset, size in rows}
+    return {name: FlashPartition(int(offset, 0), int(size, 0)) for name, _, _, offset, size in rows}

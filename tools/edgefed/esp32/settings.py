@@ -8,7 +8,7 @@ import msgspec
 from edgefed_common.bundle import public_point
 from edgefed_common.errors import InputError
 from edgefed_server.config import authority
-from edgefed_server.publishing.catalog import check_name
+from edgefed_server.registry.catalog import check_name
 from edgefed_server.state import ServerState
 
 FORMAT_VERSION = 1

@@ -12,11 +12,11 @@ from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.wording import listed
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.daemon.jobs import Job, News
-from edgefed_server.daemon.status import Run
 from edgefed_server.events import LeftOut, Waiting
 from edgefed_server.fleet.enrolment import check_joined
 from edgefed_server.run_folder import SUMMARY
 from edgefed_server.state import ServerState
+from edgefed_server.status import RunStatus
 from edgefed_server.training import checkpoint
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Fleet:
             else:
                 yield trial, None
 
-    def _begin(self, recipe: Recipe, folder: SweepFolder) -> Run | None:
+    def _begin(self, recipe: Recipe, folder: SweepFolder) -> RunStatus | None:
         """None if the daemon has finished it since the sweep was last here."""
         run_folder, status = folder.run_folder(recipe.run), self._admin.status()
         for run in (status.running, *status.queued):

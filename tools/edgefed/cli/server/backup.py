@@ -68,8 +68,8 @@ def restore(file: Path, state_dir: Path | None) -> None:
 @state_dir_option
 def change_key(state_dir: Path | None) -> None:
     """Sign models with the spare key, which devices already hold, and make a new spare."""
-    from edgefed_server.publishing.descriptions import announcement
-    from edgefed_server.publishing.registry import Registry
+    from edgefed_server.registry.descriptions import announcement
+    from edgefed_server.registry.registry import Registry
     from edgefed_server.state import ServerState
 
     state = ServerState.open(state_dir)

@@ -30,7 +30,7 @@ from edgefed_common.commands import json_option
 def compare(out: Path, as_json: bool, state_dir: Path | None, **flags: Any) -> None:
     """Time a minibatch on every device, and draw time and energy by device type."""
     from edgefed.cli.progress import Progress
-    from edgefed.cli.server.following import submit_and_follow
+    from edgefed.cli.server.live_run import submit_and_follow
     from edgefed_common.files import write_atomically
     from edgefed_common.settings import parse_settings
     from edgefed_common.step_cost import PHASES

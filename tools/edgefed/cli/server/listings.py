@@ -9,28 +9,28 @@ from edgefed.cli.server.times import span
 from edgefed_common.columns import aligned
 from edgefed_common.wording import listed, plural
 from edgefed_server.daemon.client import Admin, NotRunningError
-from edgefed_server.daemon.status import DeviceStatus, Run, Status
 from edgefed_server.events import RoundDone, Started, Waiting
 from edgefed_server.state import ServerState
+from edgefed_server.status import DeviceStatus, RunStatus, ServerStatus
 
 _RECENT_RUNS = 5
 _NAMES_SHOWN = 10
 
 
-def status_or_stored(state_dir: Path | None) -> Status:
+def status_or_stored(state_dir: Path | None) -> ServerStatus:
     state = ServerState.open(state_dir)
     try:
         return Admin(state).status()
     except NotRunningError:
         from edgefed_server.daemon.history import History
         from edgefed_server.daemon.overview import Overview
-        from edgefed_server.publishing.polls import POLLS, PollRecord
+        from edgefed_server.provider.polls import POLLS, PollRecord
 
         click.echo("note: the server is not running", err=True)
         return Overview(state, History(state.store), PollRecord(state.path / POLLS)).status()
 
 
-def status_text(status: Status) -> str:
+def status_text(status: ServerStatus) -> str:
     welcome = [device for device in status.devices if not device.revoked]
     offline = [device.name for device in welcome if not device.online]
     lines = [f"PROBLEM: {problem}" for problem in status.problems] or ["OK"]
@@ -53,7 +53,7 @@ def status_text(status: Status) -> str:
     return "\n".join(lines)
 
 
-def outcome(run: Run) -> str:
+def outcome(run: RunStatus) -> str:
     text = run.state.replace("_", " ")
     if run.rounds_run is not None:
         text += f" after {plural(run.rounds_run, 'round')}"
@@ -66,7 +66,7 @@ def outcome(run: Run) -> str:
     return f"{text}, held back from {run.name}: {run.held_back}" if run.held_back else text
 
 
-def schedules_text(status: Status) -> str:
+def schedules_text(status: ServerStatus) -> str:
     rows = [
         (
             schedule.name,
@@ -80,13 +80,13 @@ def schedules_text(status: Status) -> str:
     return aligned([("schedule", "every", "next", "folder", "last run"), *rows]) if rows else ""
 
 
-def devices_text(status: Status) -> str:
+def devices_text(status: ServerStatus) -> str:
     if not status.devices and not status.esp32s:
         return "No device has joined. `edgefed server invite DEVICE` makes a token for one."
     return "\n\n".join(_device_tables(status))
 
 
-def _device_tables(status: Status) -> Iterator[str]:
+def _device_tables(status: ServerStatus) -> Iterator[str]:
     if status.devices:
         epsilon = (
             f"epsilon (delta {status.delta:g})" if any(d.epsilon for d in status.devices) else ""
@@ -108,7 +108,7 @@ def _device_tables(status: Status) -> Iterator[str]:
         yield aligned([("ESP32", "model", "version", "firmware", "last poll", "refusal"), *rows])
 
 
-def _device_row(status: Status, device: DeviceStatus) -> tuple[str, ...]:
+def _device_row(status: ServerStatus, device: DeviceStatus) -> tuple[str, ...]:
     states = {"revoked": device.revoked, "online": device.online, "quiet": device.quiet}
     trouble = device.left_out or (device.last_round.reason if device.last_round else None)
     return (
@@ -123,7 +123,7 @@ def _device_row(status: Status, device: DeviceStatus) -> tuple[str, ...]:
     )
 
 
-def _progress(status: Status) -> str:
+def _progress(status: ServerStatus) -> str:
     for event in reversed(status.events):
         match event:
             case Waiting(present, absent, needed):
@@ -138,5 +138,5 @@ def _progress(status: Status) -> str:
     return "getting ready"
 
 
-def _ago(status: Status, moment: float | None) -> str:
+def _ago(status: ServerStatus, moment: float | None) -> str:
     return "never" if moment is None else f"{span(status.now - moment)} ago"

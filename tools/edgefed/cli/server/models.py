@@ -9,8 +9,8 @@ from edgefed.cli.server import state_dir_option
 from edgefed_common.commands import json_option
 
 if TYPE_CHECKING:
-    from edgefed_server.publishing.registry import Registry
-    from edgefed_server.publishing.versions import Version
+    from edgefed_server.registry.registry import Registry
+    from edgefed_server.registry.versions import Version
     from edgefed_server.state import ServerState
 
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 @state_dir_option
 def publish(run: Path, name: str, new_schema: bool, state_dir: Path | None) -> None:
     """Publish a finished run's model, whatever its scores. This releases a pin."""
-    from edgefed_server.publishing.descriptions import scores_of
-    from edgefed_server.publishing.runs import model_of_run
+    from edgefed_server.registry.descriptions import scores_of
+    from edgefed_server.registry.runs import model_of_run
 
     state, registry = _open(state_dir)
     before = registry.index(name)
@@ -43,7 +43,7 @@ def rollback(model: str, to: int | None, release: bool, state_dir: Path | None) 
 
     Training sessions do not replace a pinned model.
     """
-    from edgefed_server.publishing.catalog import other_features
+    from edgefed_server.registry.catalog import other_features
 
     if release and to:
         raise click.UsageError("--release changes no version, so it takes no --to")
@@ -68,8 +68,8 @@ def rollback(model: str, to: int | None, release: bool, state_dir: Path | None) 
 @state_dir_option
 def models(as_json: bool, state_dir: Path | None) -> None:
     """List the published models, their versions, and how many ESP32s run each."""
-    from edgefed_server.publishing.descriptions import listing_json, listing_text
-    from edgefed_server.publishing.polls import POLLS, PollRecord
+    from edgefed_server.provider.polls import POLLS, PollRecord
+    from edgefed_server.registry.descriptions import listing_json, listing_text
 
     state, registry = _open(state_dir)
     describe = listing_json if as_json else listing_text
@@ -77,7 +77,7 @@ def models(as_json: bool, state_dir: Path | None) -> None:
 
 
 def _open(state_dir: Path | None) -> tuple["ServerState", "Registry"]:
-    from edgefed_server.publishing.registry import Registry
+    from edgefed_server.registry.registry import Registry
     from edgefed_server.state import ServerState
 
     state = ServerState.open(state_dir)
@@ -85,8 +85,8 @@ def _open(state_dir: Path | None) -> tuple["ServerState", "Registry"]:
 
 
 def _announce(state: "ServerState", registry: "Registry", version: "Version") -> None:
-    from edgefed_server.publishing.descriptions import announcement
-    from edgefed_server.publishing.mqtt import announce
+    from edgefed_server.provider.mqtt import announce
+    from edgefed_server.registry.descriptions import announcement
 
     click.echo(announcement(version))
     if state.config.mqtt and not announce(state.config.mqtt, registry, version):

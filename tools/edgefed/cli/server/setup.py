@@ -35,13 +35,13 @@ def init(host: str, advertise: str | None, state_dir: Path | None, **rest: Any) 
     """Make the state folder: the server's keys, its certificate and server.toml."""
     import socket
 
-    from edgefed_server.config import Config, is_wildcard
+    from edgefed_server.config import ServerConfig, is_wildcard
     from edgefed_server.state import ServerState
 
     own_name = socket.gethostname() if is_wildcard(host) else host
-    config = Config(host=host, advertise=advertise or own_name, **rest)
+    config = ServerConfig(host=host, advertise=advertise or own_name, **rest)
     if config.mqtt:
-        from edgefed_server.publishing.mqtt import check_broker
+        from edgefed_server.provider.mqtt import check_broker
 
         check_broker(config.mqtt)
     state = ServerState.create(state_dir, config)
@@ -88,7 +88,7 @@ def run(state_dir: Path | None) -> None:
 
         from edgefed_models.toolchain import KerasToolchain
         from edgefed_server.backup import finish_restore
-        from edgefed_server.daemon.serving import Daemon
+        from edgefed_server.daemon.main import Daemon
 
         finish_restore(folder)
         asyncio.run(Daemon(ServerState.open(folder), KerasToolchain(), holds_lock).serve())

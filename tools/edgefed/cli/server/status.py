@@ -1,4 +1,4 @@
-"""`edgefed server status`."""
+"""`edgefed server status`, `schedules` and `unschedule`. Only the first needs the daemon."""
 
 import sys
 from pathlib import Path
@@ -28,3 +28,30 @@ def status(as_json: bool, state_dir: Path | None) -> None:
     else:
         click.echo(listings.status_text(found))
     sys.exit(bool(found.problems))
+
+
+@click.command()
+@json_option
+@state_dir_option
+def schedules(as_json: bool, state_dir: Path | None) -> None:
+    """List the schedules that `train --every` has stored."""
+    from edgefed.cli.server import listings
+
+    status = listings.status_or_stored(state_dir)
+    if as_json:
+        echo_json(status.schedules)
+    else:
+        nothing = "No schedules. `edgefed server train --every 24h --name MODEL` stores one."
+        click.echo(listings.schedules_text(status) or nothing)
+
+
+@click.command()
+@click.argument("model")
+@state_dir_option
+def unschedule(model: str, state_dir: Path | None) -> None:
+    """Remove a model's schedule. Its run folders stay, and a run in progress goes on."""
+    from edgefed_server.daemon.schedules import remove
+    from edgefed_server.state import ServerState
+
+    remove(ServerState.open(state_dir).store, model)
+    click.echo(f"{model} is no longer scheduled")

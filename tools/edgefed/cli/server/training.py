@@ -15,8 +15,8 @@ from edgefed_common.errors import InputError
 if TYPE_CHECKING:
     from edgefed_common.data import DataOptions
     from edgefed_server.daemon.jobs import Job
-    from edgefed_server.daemon.status import Run
     from edgefed_server.state import ServerState
+    from edgefed_server.status import RunStatus
 
 _FOLDER = click.Path(path_type=Path)
 
@@ -54,12 +54,12 @@ def train(
     Each agent has its own for its own data.
     """
     from edgefed.cli.progress import Progress
-    from edgefed.cli.server.following import submit_and_follow
+    from edgefed.cli.server.live_run import submit_and_follow
     from edgefed_common.settings import parse_settings
     from edgefed_models.catalogue import check_model
     from edgefed_server.daemon.jobs import Job
     from edgefed_server.fleet.enrolment import check_joined
-    from edgefed_server.publishing.catalog import check_name
+    from edgefed_server.registry.catalog import check_name
     from edgefed_server.state import ServerState
 
     name = publishing["name"]
@@ -105,7 +105,7 @@ def _schedule(state: "ServerState", job: "Job", every_s: float) -> None:
 def resume(run: Path, state_dir: Path | None) -> None:
     """Go on with an interrupted training session, or follow one that is under way."""
     from edgefed.cli.progress import Progress
-    from edgefed.cli.server.following import follow
+    from edgefed.cli.server.live_run import follow
     from edgefed_server.daemon.client import Admin
     from edgefed_server.events import Finished
     from edgefed_server.run_folder import RunFolder
@@ -143,5 +143,5 @@ def stop(run: Path | None, state_dir: Path | None) -> None:
         click.echo("No training session is in progress")
 
 
-def _exit_as(run: "Run") -> None:
+def _exit_as(run: "RunStatus") -> None:
     sys.exit(run.state == "aborted")

@@ -8,7 +8,7 @@ from typing import TypeVar
 from edgefed_common.errors import EdgefedError, InputError, suggestion
 from edgefed_common.schema import Schema
 from edgefed_common.stored import DamagedError, read_json
-from edgefed_server.publishing.versions import (
+from edgefed_server.registry.versions import (
     FORMAT,
     FileInfo,
     Index,

@@ -10,17 +10,19 @@ from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.wording import plural
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.daemon.jobs import Job, News
-from edgefed_server.daemon.status import Run
 from edgefed_server.events import Event
 from edgefed_server.state import ServerState
+from edgefed_server.status import RunStatus
 
 
-def submit_and_follow(state_dir: Path | None, job: Job, on_event: Callable[[Event], None]) -> Run:
+def submit_and_follow(
+    state_dir: Path | None, job: Job, on_event: Callable[[Event], None]
+) -> RunStatus:
     admin = Admin(ServerState.open(state_dir))
     return follow(admin, admin.submit(job), on_event)
 
 
-def follow(admin: Admin, run: Run, on_event: Callable[[Event], None]) -> Run:
+def follow(admin: Admin, run: RunStatus, on_event: Callable[[Event], None]) -> RunStatus:
     """Returns when the run is over, and raises if it left no result."""
     told_ahead = 0
     again = f"{to_copy('edgefed server resume', run.folder)} follows it again"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from aiohttp import hdrs, web
 
-from edgefed_server.publishing.versions import FileInfo
+from edgefed_server.registry.versions import FileInfo
 
 
 @dataclass(frozen=True)

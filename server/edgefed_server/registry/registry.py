@@ -2,13 +2,26 @@
 
 A version's folder is written and synced first, and then one rename of the name's index makes it
 live. So a crash leaves the old version live, and at most a folder that the next change removes.
+
+A device takes only a higher number than it has, so they must never fall.
+
+A name counts 1, 2, 3. A restored backup does not know how far the count went after it was made,
+and devices cannot be asked: their polls are unauthenticated, and some are asleep. But no number
+is ever issued that is above the Unix time, so the time is above all that were lost. Hence:
+
+- "jump": the name was in the backup. Its next number is the time, and it counts on from there.
+- "unsure": the name was first published after a restore. It may be new, or lost with the state
+  folder. It counts from 1, and jumps if a device turns out to be ahead. The number that the device
+  claims is never used, so the worst that a false poll can do is to cause that one jump.
+- "count": the registry knows every number that it has issued.
 """
 
 import fcntl
 import hashlib
 import logging
 import shutil
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,15 +32,14 @@ from edgefed_common.files import sync_folder, write_atomically
 from edgefed_common.stored import to_json
 from edgefed_server import keys
 from edgefed_server.bundling import NoBundleError, build_bundle
-from edgefed_server.publishing.catalog import INDEX, RECORD, Catalog, check_name
-from edgefed_server.publishing.numbering import next_number
-from edgefed_server.publishing.retention import kept
-from edgefed_server.publishing.versions import (
+from edgefed_server.registry.catalog import INDEX, RECORD, Catalog, check_name
+from edgefed_server.registry.versions import (
     BUNDLE,
-    Entry,
+    LAST_NUMBER,
     FileInfo,
     HeldBack,
     Index,
+    IndexEntry,
     Model,
     Numbering,
     Version,
@@ -37,6 +49,7 @@ from edgefed_server.run_folder import KERAS, SCHEMA, TFLITE, schema_json
 
 log = logging.getLogger(__name__)
 
+_KEPT = 10
 _LOCK = ".lock"
 _RESTORED = "restored.txt"
 
@@ -101,7 +114,7 @@ class Registry(Catalog):
         return signed
 
     def overtake(self, name: str) -> None:
-        """A device is ahead of a name that may have been lost in a restore: see `numbering`."""
+        """A device is ahead of a name that may have been lost in a restore: see "unsure" above."""
         with self._locked():
             index = self.known(name)
             if index.numbering == "unsure":
@@ -163,7 +176,7 @@ class Registry(Catalog):
         self, name: str, model: Model, index: Index | None, origin: int | None = None
     ) -> Version:
         """Add the next version. The pin and the held-back note of `index` carry over."""
-        number = next_number(index)
+        number = _next_number(index)
         version, contents = _assemble(name, number, origin or number, model, self._signing_key())
 
         self._sweep(name, index)
@@ -174,7 +187,7 @@ class Registry(Catalog):
         sync_folder(folder.parent)
         sync_folder(self.path)
 
-        entry = Entry(number, version.origin, model.interim)
+        entry = IndexEntry(number, version.origin, model.interim)
         if index is None:
             numbering: Numbering = "unsure" if (self.path / _RESTORED).exists() else "count"
             index = Index(entries=(entry,), published=version.published, numbering=numbering)
@@ -207,6 +220,35 @@ class Registry(Catalog):
         with (self.path / _LOCK).open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
+
+
+def _next_number(index: Index | None) -> int:
+    if index is None:
+        return 1
+    number = index.live.version + 1
+    if index.numbering == "jump":
+        if time.time() < index.published.timestamp():
+            raise EdgefedError(
+                "the first version after a restore is numbered by the clock, but this machine's "
+                f"is before {index.published:%Y-%m-%d %H:%M} UTC, the last publish; set the clock"
+            )
+        number = max(number, int(time.time()) + 1)
+    if number > LAST_NUMBER:
+        raise EdgefedError(f"version {number} is too high for a bundle; check this machine's clock")
+    if 0 < (ahead_s := number - time.time()) <= 1:
+        time.sleep(ahead_s)  # No number may get ahead of the clock.
+    return number
+
+
+def kept(entries: Sequence[IndexEntry]) -> tuple[IndexEntry, ...]:
+    """The newest ten, which include the live or pinned one, and the newest ten results.
+
+    Without the second part, one long training session that publishes on the way would push out
+    every model that there is to roll back to.
+    """
+    results = [entry for entry in entries if not entry.interim]
+    keep = {*entries[-_KEPT:], *results[-_KEPT:]}
+    return tuple(entry for entry in entries if entry in keep)
 
 
 def _assemble(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from edgefed_common.columns import aligned
 from edgefed_common.stored import to_json
-from edgefed_server.publishing.versions import ModelListing, Version, manifest
+from edgefed_server.registry.versions import ModelListing, Version, manifest
 
 Running = Mapping[str, Mapping[int, int]]
 """How many ESP32s run each version of each model."""

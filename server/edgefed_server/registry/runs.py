@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgefed_common.errors import InputError
 from edgefed_common.toolchain import PRECISIONS
-from edgefed_server.publishing.versions import Model
+from edgefed_server.registry.versions import Model
 from edgefed_server.run_folder import KERAS, SCHEMA, TFLITE, RunFolder
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ import msgspec
 
 from edgefed_common.files import write_atomically
 from edgefed_common.stored import DamagedError, read_json
-from edgefed_server.publishing.numbering import LAST_NUMBER
+from edgefed_server.registry.versions import LAST_NUMBER
 
 log = logging.getLogger(__name__)
 

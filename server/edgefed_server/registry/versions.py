@@ -9,17 +9,36 @@ import msgspec
 
 from edgefed_common.schema import Schema
 from edgefed_common.toolchain import Precision
-from edgefed_server.publishing.gate import Tally
 from edgefed_server.records import FileResult, Score
 from edgefed_server.run_folder import TFLITE
 
 FORMAT = 1
+LAST_NUMBER = 2**32 - 1
+"""The bundle's field for a version is 32 bits wide."""
 
 BUNDLE = "bundle"
 SERVED = (BUNDLE, *TFLITE.values())
 
 Numbering = Literal["count", "jump", "unsure"]
-"""How a name's next number is found: see `numbering`."""
+"""How a name's next number is found: see registry.py."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One class's rows, and how many of them a model got right."""
+
+    rows: int
+    right: int
+
+    @property
+    def recall(self) -> float:
+        return self.right / self.rows
+
+    @property
+    def variance(self) -> float:
+        """Of the recall, after Agresti and Coull, so that 3 right of 3 is not taken as certain."""
+        share = (self.right + 2) / (self.rows + 4)
+        return share * (1 - share) / (self.rows + 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +95,7 @@ class HeldBack(msgspec.Struct, frozen=True):
     time: datetime
 
 
-class Entry(msgspec.Struct, frozen=True):
+class IndexEntry(msgspec.Struct, frozen=True):
     version: int
     origin: int
     interim: bool
@@ -86,7 +105,7 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
     """index.json. A version exists from the moment that this file lists it."""
 
     format: int = FORMAT
-    entries: Annotated[tuple[Entry, ...], msgspec.Meta(min_length=1)]
+    entries: Annotated[tuple[IndexEntry, ...], msgspec.Meta(min_length=1)]
     """Oldest first. The last is live, and is never pruned."""
     published: datetime
     numbering: Numbering
@@ -95,10 +114,10 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
     """The last model that was refused, until another is published."""
 
     @property
-    def live(self) -> Entry:
+    def live(self) -> IndexEntry:
         return self.entries[-1]
 
-    def entry(self, version: int) -> Entry | None:
+    def entry(self, version: int) -> IndexEntry | None:
         return next((entry for entry in self.entries if entry.version == version), None)
 
 

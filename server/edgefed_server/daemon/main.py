@@ -28,21 +28,21 @@ from edgefed_server.config import authority
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.admin import add_admin_calls
 from edgefed_server.daemon.history import History
+from edgefed_server.daemon.job_runner import JobRunner
 from edgefed_server.daemon.overview import Overview
-from edgefed_server.daemon.runner import Runner
-from edgefed_server.daemon.status import Run, Status
-from edgefed_server.daemon.work import Workshop
+from edgefed_server.daemon.queue import RunQueue
 from edgefed_server.dashboard import add_dashboard
 from edgefed_server.events import Event
 from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.fleet.links import Links
 from edgefed_server.fleet.port import dismiss_unwelcome, fleet_app, tls_context
-from edgefed_server.publishing.mqtt import MqttSink
-from edgefed_server.publishing.polls import POLLS, PollRecord
-from edgefed_server.publishing.provider import provider_app
-from edgefed_server.publishing.registry import Registry
+from edgefed_server.provider.mqtt import MqttSink
+from edgefed_server.provider.polls import POLLS, PollRecord
+from edgefed_server.provider.routes import provider_app
+from edgefed_server.registry.registry import Registry
 from edgefed_server.state import CONFIG, ServerState
+from edgefed_server.status import RunStatus, ServerStatus
 
 log = logging.getLogger(__name__)
 
@@ -73,30 +73,30 @@ class Daemon:
         loop, ending = asyncio.get_running_loop(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, ending.set)
-        workshop = Workshop(self._state, self._registry, self._toolchain)
-        runner = Runner(self._history, workshop, partial(FleetGrid, self._links, loop), self._watch)
+        runner = JobRunner(self._state, self._registry, self._toolchain)
+        queue = RunQueue(self._history, runner, partial(FleetGrid, self._links, loop), self._watch)
         self._registry.resign()
         if self._mqtt:
             for device in enrolment.enrolled(self._state.store):  # The topics are retained.
                 self._mqtt.device(device.name, False)
-        await self._open_ports(runner)
+        await self._open_ports(queue)
         if self._mqtt:
             self._mqtt.start()
         systemd.notify("READY=1")
         chores = [
             asyncio.create_task(chore)
-            for chore in (systemd.feed_watchdog(), self._start(runner), self._keep_house(runner))
+            for chore in (systemd.feed_watchdog(), self._start(queue), self._keep_house(queue))
         ]
         await asyncio.wait(
             [chores[-1], asyncio.create_task(ending.wait())], return_when=asyncio.FIRST_COMPLETED
         )
         self._end(restart=not ending.is_set())
 
-    async def _open_ports(self, runner: Runner) -> None:
+    async def _open_ports(self, queue: RunQueue) -> None:
         state, config = self._state, self._state.config
 
-        def status() -> Status:
-            return self._overview.status(runner.latest_journal())
+        def status() -> ServerStatus:
+            return self._overview.status(queue.latest_journal())
 
         with suppress(ValueError, OSError):  # The usual 1,024 files are fewer than a large fleet.
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -105,7 +105,7 @@ class Daemon:
         fleet = fleet_app(state.store, self._links)
         provider = provider_app(self._registry, self._polls, config.read_token)
         admin = web.Application()
-        add_admin_calls(admin, state, runner, self._links, status)
+        add_admin_calls(admin, state, queue, self._links, status)
         add_dashboard(admin, state, status, self._registry)
         await _listen("fleet_port", fleet, config.host, config.fleet_port, tls_context(state))
         await _listen("model_port", provider, config.host, config.model_port)
@@ -114,15 +114,15 @@ class Daemon:
         log.info("models are at %s/v1/models/", config.model_url)
         log.info("the dashboard is at %s/", config.admin_url)
 
-    def _watch(self, event: Event | Run) -> None:
-        if not isinstance(event, Run):
+    def _watch(self, event: Event | RunStatus) -> None:
+        if not isinstance(event, RunStatus):
             self._overview.watch(event)
             if self._mqtt:
                 self._mqtt.tell(event)
         elif self._mqtt and event.state == "failed":
             self._mqtt.failed(event.reason or "")
 
-    async def _start(self, runner: Runner) -> None:
+    async def _start(self, queue: RunQueue) -> None:
         """Let the fleet come back first, or a waiting run would start with its quickest device."""
         try:
             devices = await asyncio.to_thread(self._overview.status)
@@ -133,12 +133,12 @@ class Daemon:
             while expected - self._links.online().keys() and time.monotonic() < deadline:
                 await asyncio.sleep(0.05)
         finally:
-            runner.start()
+            queue.start()
 
-    async def _keep_house(self, runner: Runner) -> None:
+    async def _keep_house(self, queue: RunQueue) -> None:
         """Returns when the state folder has been restored, or is about to be."""
         last_trouble = ""
-        submit = partial(runner.submit, scheduled=True)
+        submit = partial(queue.submit, scheduled=True)
         while not self._superseded():
             try:
                 await asyncio.to_thread(self._record_sightings)

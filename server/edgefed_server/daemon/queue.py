@@ -13,33 +13,69 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_server.daemon.history import Entry, History
+from edgefed_common.settings import Settings
+from edgefed_server.daemon.history import History, RunEntry
+from edgefed_server.daemon.job_runner import JobRunner
 from edgefed_server.daemon.jobs import Job, News
-from edgefed_server.daemon.journal import Journal
-from edgefed_server.daemon.status import Run
-from edgefed_server.daemon.work import Workshop
-from edgefed_server.events import Event, Notice, RoundDone, Started
+from edgefed_server.events import Event, Notice, RoundDone, Started, Waiting
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.run_folder import SUMMARY, RunFolder
+from edgefed_server.status import RunStatus
 from edgefed_server.training import checkpoint
 
 log = logging.getLogger(__name__)
 
 _MOST_FRUITLESS_STARTS = 5
 _JOURNALS_KEPT = 3
+_WHOLE_EVENTS = 50
+"""Older rounds lose their clients, or a long run on a large fleet would fill the memory."""
 
 
-class Runner:
+class Journal:
+    """One run's events, kept for those who follow it or ask later."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._lock = threading.Lock()
+        self._events: list[Event] = []
+
+    def add(self, event: Event) -> None:
+        with self._lock:
+            self._events.append(event)
+            if len(self._events) > _WHOLE_EVENTS:
+                old = self._events[-_WHOLE_EVENTS - 1]
+                if isinstance(old, RoundDone):
+                    self._events[-_WHOLE_EVENTS - 1] = replace(old, clients=[])
+
+    def since(self, cursor: int) -> tuple[list[Event], int]:
+        """The events from a position on, less the waits that are over, and the next position."""
+        with self._lock:
+            events, end = self._events[cursor:], len(self._events)
+        return [e for e in events if not isinstance(e, Waiting) or e is events[-1]], end
+
+    def outline(self) -> list[Event]:
+        """Every event, with the clients of the newest round alone: a status is asked for often."""
+        events, _ = self.since(0)
+        newest = next((event for event in reversed(events) if isinstance(event, RoundDone)), None)
+        return [
+            replace(event, clients=[])
+            if isinstance(event, RoundDone) and event is not newest
+            else event
+            for event in events
+        ]
+
+
+class RunQueue:
     def __init__(
         self,
         history: History,
-        workshop: Workshop,
+        runner: JobRunner,
         new_grid: Callable[[], FleetGrid],
-        watch: Callable[[Event | Run], None],
+        watch: Callable[[Event | RunStatus], None],
     ) -> None:
         """`watch` is told each run's events, and then the run as it ended."""
         self._history = history
-        self._workshop = workshop
+        self._runner = runner
         self._new_grid = new_grid
         self._watch = watch
         self._changed = threading.Condition()
@@ -50,16 +86,16 @@ class Runner:
                 history.update(entry.with_run(state="queued"))
 
     def start(self) -> None:
-        threading.Thread(target=self._work, name="runner", daemon=True).start()
+        threading.Thread(target=self._work, name="queue", daemon=True).start()
 
-    def submit(self, job: Job, *, scheduled: bool = False, begun: bool = False) -> Run:
+    def submit(self, job: Job, *, scheduled: bool = False, begun: bool = False) -> RunStatus:
         with self._changed:
             if any(entry.run.folder == job.out for entry in self._unfinished()):
                 raise InputError(
                     f"a training session is already writing to {job.out}; choose another --out, "
                     f"or follow that one with `edgefed server resume {job.out}`"
                 )
-            run = Run(
+            run = RunStatus(
                 id=self._history.next_id(),
                 kind=job.kind,
                 folder=job.out,
@@ -67,11 +103,11 @@ class Runner:
                 scheduled=scheduled,
                 submitted=time.time(),
             )
-            self._history.save(Entry(run, job, begun))
+            self._history.save(RunEntry(run, job, begun))
             self._changed.notify()
             return run
 
-    def resume(self, folder: str) -> Run | None:
+    def resume(self, folder: str) -> RunStatus | None:
         """The run that goes on in this folder, or None if it has finished."""
         with self._changed:
             entry = next((e for e in self._history.entries()[::-1] if e.run.folder == folder), None)
@@ -90,7 +126,7 @@ class Runner:
                 return self.submit(Job(settings=setup.settings, out=folder), begun=True)
             return self.submit(entry.job, scheduled=entry.run.scheduled, begun=True)
 
-    def stop(self, folder: str | None) -> Run | None:
+    def stop(self, folder: str | None) -> RunStatus | None:
         """End the running job, or the one in this folder. Returns it, if there is one."""
         with self._changed:
             for entry in self._unfinished():
@@ -118,7 +154,7 @@ class Runner:
     def latest_journal(self) -> Journal | None:
         return next(reversed(self._journals.copy().values()), None)
 
-    def _unfinished(self) -> list[Entry]:
+    def _unfinished(self) -> list[RunEntry]:
         return [entry for entry in self._history.entries() if not entry.run.over]
 
     def _work(self) -> None:
@@ -142,7 +178,7 @@ class Runner:
             self._watch(run)
             _give_memory_back()
 
-    def _attempt(self, entry: Entry, grid: FleetGrid, journal: Journal) -> Run:
+    def _attempt(self, entry: RunEntry, grid: FleetGrid, journal: Journal) -> RunStatus:
         def tell(event: Event) -> None:
             nonlocal entry
             if isinstance(event, Started) and not entry.begun:
@@ -160,23 +196,23 @@ class Runner:
                     f"the server went down {_MOST_FRUITLESS_STARTS} times before this run could "
                     "finish a round; check its memory and power, then resume"
                 )
-            return self._workshop.do(entry, grid, tell)
+            return self._runner.run(entry, grid, tell)
         except EdgefedError as error:
             reason, bad_input = str(error), isinstance(error, InputError)
         except OSError as error:
             reason, bad_input = f"{error.filename or entry.run.folder}: {error.strerror}", False
         except sqlite3.Error as error:
-            reason, bad_input = f"cannot use {self._workshop.state.ledger_path}: {error}", False
+            reason, bad_input = f"cannot use {self._runner.state.ledger_path}: {error}", False
         except Exception as error:  # Whatever it was, tomorrow's run is to start.
             log.exception("run %d hit a fault in edgefed", entry.run.id)
             reason, bad_input = f"a fault in edgefed ({error!r}); see the server's log", False
         return replace(entry.run, state="failed", reason=reason, bad_input=bad_input)
 
     def _prune(self) -> None:
-        registry = self._workshop.registry
+        registry = self._runner.registry
         try:
             live = {version.run for name in registry.names() if (version := registry.live(name))}
-            self._history.prune(self._workshop.state.config.keep_runs, live)
+            self._history.prune(self._runner.state.config.keep_runs, live)
         except (EdgefedError, OSError) as error:
             log.error("cannot prune old runs: %s", error)
 

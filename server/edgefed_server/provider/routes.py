@@ -10,11 +10,11 @@ from aiohttp import hdrs, web
 
 from edgefed_common.errors import EdgefedError
 from edgefed_common.stored import to_json
-from edgefed_server.publishing.catalog import NAME_PATTERN, NoVersionError
-from edgefed_server.publishing.downloads import Download, answer, tag_of
-from edgefed_server.publishing.polls import Poll, PollRecord, read_poll
-from edgefed_server.publishing.registry import Registry
-from edgefed_server.publishing.versions import BUNDLE, SERVED, Index, manifest
+from edgefed_server.provider.downloads import Download, answer, tag_of
+from edgefed_server.provider.polls import Poll, PollRecord, read_poll
+from edgefed_server.registry.catalog import NAME_PATTERN, NoVersionError
+from edgefed_server.registry.registry import Registry
+from edgefed_server.registry.versions import BUNDLE, SERVED, Index, manifest
 
 log = logging.getLogger(__name__)
 

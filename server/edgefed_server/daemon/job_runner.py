@@ -8,29 +8,29 @@ from pathlib import Path
 import msgspec
 
 from edgefed_common.toolchain import Toolchain
-from edgefed_server.daemon.history import Entry
-from edgefed_server.daemon.status import Run
+from edgefed_server.daemon.history import RunEntry
 from edgefed_server.events import Event, Notice
 from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.publishing.publisher import GatedPublisher
-from edgefed_server.publishing.registry import Registry
-from edgefed_server.publishing.versions import HeldBack, Version
 from edgefed_server.records import Summary
+from edgefed_server.registry.registry import Registry
+from edgefed_server.registry.versions import HeldBack, Version
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.state import ServerState
+from edgefed_server.status import RunStatus
 from edgefed_server.training.host import Host
 from edgefed_server.training.session import resume_session, start_session
 
 
 @dataclasses.dataclass(frozen=True)
-class Workshop:
+class JobRunner:
     state: ServerState
     registry: Registry
     toolchain: Toolchain
 
-    def do(self, entry: Entry, grid: FleetGrid, tell: Callable[[Event], None]) -> Run:
+    def run(self, entry: RunEntry, grid: FleetGrid, tell: Callable[[Event], None]) -> RunStatus:
         """The run as it ended. Raises if it left no result."""
         job, folder = entry.job, RunFolder(Path(entry.job.out))
         with closing(Ledger(self.state.ledger_path)) as ledger:
@@ -57,7 +57,7 @@ class Workshop:
                 entry.run, summary, publisher.outcome or self._published(entry.run, summary)
             )
 
-    def _train(self, entry: Entry, host: Host, folder: RunFolder) -> Summary:
+    def _train(self, entry: RunEntry, host: Host, folder: RunFolder) -> Summary:
         if entry.begun:
             return resume_session(host, folder)
         job, settings = entry.job, entry.job.settings
@@ -68,7 +68,7 @@ class Workshop:
             settings = msgspec.structs.replace(settings, model=str(live))
         return start_session(host, settings, job.options, folder)
 
-    def _published(self, run: Run, summary: Summary) -> Version | HeldBack | None:
+    def _published(self, run: RunStatus, summary: Summary) -> Version | HeldBack | None:
         """The verdict on a run that had finished when the server went down, before it was noted."""
         index = self.registry.index(run.name) if run.name else None
         if not run.name or not index or summary.status == "aborted":
@@ -81,7 +81,7 @@ class Workshop:
         return {enrolment.node_id(d.name): d.name for d in devices if not d.revoked}
 
 
-def _ended(run: Run, summary: Summary, verdict: Version | HeldBack | None) -> Run:
+def _ended(run: RunStatus, summary: Summary, verdict: Version | HeldBack | None) -> RunStatus:
     accuracy = summary.test_accuracy.get("float32")
     return msgspec.structs.replace(
         run,

@@ -7,7 +7,7 @@ import msgspec
 from edgefed_common.link.frames import Description
 from edgefed_common.settings import Settings
 from edgefed_server.events import Event
-from edgefed_server.publishing.polls import Poll
+from edgefed_server.provider.polls import Poll
 from edgefed_server.records import ClientRecord
 from edgefed_server.records import Status as Ending
 
@@ -34,10 +34,10 @@ class DeviceStatus(msgspec.Struct, frozen=True, kw_only=True):
     left_out: str | None
     """Why the latest training session went on without it."""
     epsilon: float | None
-    """Its total over all private training sessions, at `Status.delta`."""
+    """Its total over all private training sessions, at `ServerStatus.delta`."""
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True):
+class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
     id: int
     kind: Literal["train", "compare"] = "train"
     state: RunState = "queued"
@@ -72,11 +72,11 @@ class ScheduleStatus(msgspec.Struct, frozen=True, kw_only=True):
     due: float
     folder: str
     """Where its dated run folders go."""
-    last: Run | None
+    last: RunStatus | None
     """The latest of its runs that is over."""
 
 
-class Status(msgspec.Struct, frozen=True, kw_only=True):
+class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
     format: int = STATUS_FORMAT
     version: str
     started: float
@@ -87,14 +87,14 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     esp32s: list[Poll] = []
     """Whatever polls the model port under a device name. Nothing here is authenticated."""
     delta: float
-    running: Run | None
+    running: RunStatus | None
     settings: Settings | None
     events: list[Event]
     """Both are of the running training session, or else of the last one since the daemon started.
 
     Only the newest round keeps its `clients`, and a `Waiting` stays only while it is last.
     """
-    queued: list[Run]
-    past: list[Run]
+    queued: list[RunStatus]
+    past: list[RunStatus]
     """The newest first."""
     schedules: list[ScheduleStatus]

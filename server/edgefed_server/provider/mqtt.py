@@ -19,8 +19,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.events import Event, Finished, RoundDone, Started, Waiting
-from edgefed_server.publishing.catalog import Catalog
-from edgefed_server.publishing.versions import BUNDLE, Version
+from edgefed_server.registry.catalog import Catalog
+from edgefed_server.registry.versions import BUNDLE, Version
 
 log = logging.getLogger(__name__)
 

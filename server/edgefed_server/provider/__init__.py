@@ -1,0 +1,1 @@
+"""How devices get published models: the model port, their polls, and notices over MQTT."""
