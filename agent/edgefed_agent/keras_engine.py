@@ -25,6 +25,8 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 import keras as keras_api
 import tensorflow as tf
 
+from edgefed_common.keras_graph import call_layers
+
 _OPTIMIZERS = {
     "sgd": keras_api.optimizers.SGD,
     "momentum": functools.partial(keras_api.optimizers.SGD, momentum=MOMENTUM),
@@ -50,8 +52,9 @@ class KerasEngine:
         self._optimizer = _OPTIMIZERS[plan.optimizer]()
         self._optimizer.build(self._model.trainable_weights)
         self._dropout_masks: list[Any] = []
-        if plan.dropouts:
-            self._feed_dropouts(self._model)
+        self._model.call = lambda x, training, mask=None: call_layers(
+            self._call, self._model, x, training=training
+        )
         self._compiled_step = tf.function(self._step, reduce_retracing=True, autograph=False)
         self._predict = tf.function(self._model, reduce_retracing=True, autograph=False)
 
@@ -110,17 +113,12 @@ class KerasEngine:
         )
         return [tf.constant(tensors[id(weight)]) for weight in self._model.trainable_weights]
 
-    def _feed_dropouts(self, model: Any) -> None:
-        """Have the dropout layers take the masks that a plan would, so that the engines agree."""
-
-        def drop(inputs: Any, training: bool = False) -> Any:
-            return inputs * self._dropout_masks.pop(0) if training else inputs
-
-        for layer in model.layers:
-            if isinstance(layer, keras_api.Model):
-                self._feed_dropouts(layer)
-            elif isinstance(layer, keras_api.layers.Dropout) and layer.rate:
-                layer.call = drop
+    def _call(self, layer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Dropout takes the masks that a plan would, so that the engines agree."""
+        drops = isinstance(layer, keras_api.layers.Dropout) and layer.rate and kwargs["training"]
+        if drops and self._plan.dropouts:
+            return args[0] * self._dropout_masks.pop(0)
+        return layer(*args, **kwargs)
 
     def _step(
         self,

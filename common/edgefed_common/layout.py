@@ -12,13 +12,15 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 
-class TensorSpec(msgspec.Struct, frozen=True):
+class TensorSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     shape: tuple[int, ...]
     trainable: bool
     """False for frozen layers and for state such as BatchNormalization's moving statistics."""
     kernel: bool
     """Whether pruning and clustering apply to it."""
+    momentum: float | None = None
+    """For a moving mean or variance that training updates: the share that one step retains."""
 
     @property
     def size(self) -> int:
@@ -42,6 +44,12 @@ class Layout(msgspec.Struct, frozen=True):
 
     def kernels(self) -> list[slice]:
         return [span for tensor, span in self.spans() if tensor.kernel]
+
+    def moving_statistics(self) -> Iterator[tuple[slice, slice, float]]:
+        """The mean, the variance and the momentum of each batch normalisation that trains."""
+        moving = [(span, t.momentum) for t, span in self.spans() if t.momentum is not None]
+        for (mean, momentum), (variance, _) in zip(moving[::2], moving[1::2], strict=True):
+            yield mean, variance, momentum
 
     def trainable(self) -> Mask:
         return self.where(lambda tensor: tensor.trainable)

@@ -38,9 +38,11 @@ class Exported(msgspec.Struct, frozen=True):
 
 
 class Toolchain(Protocol):
-    def compile(self, settings: Settings, schema: Schema) -> Compiled: ...
+    def compile(self, settings: Settings, schema: Schema, extend: bool = False) -> Compiled:
+        """With `extend`, the model continues a run, and its output may grow for new classes."""
+        ...
 
-    def compile_phases(self, settings: Settings, schema: Schema) -> dict[str, bytes]:
+    def compile_phases(self, compiled: Compiled) -> dict[str, bytes]:
         """The training step cut after each phase, for a device to time."""
         ...
 

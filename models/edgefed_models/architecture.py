@@ -22,6 +22,8 @@ class Node(msgspec.Struct, frozen=True):
     """One row of its output."""
     obstacle: str = ""
     """What Keras does in this call that a plan cannot, if anything."""
+    trains: bool = True
+    """False if it is called with `training=False`, so that it acts in training as in inference."""
 
 
 class Variable(msgspec.Struct, frozen=True):

@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.layout import Floats
+from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.toolchain import Compiled, Exported, Ranges
@@ -30,8 +30,8 @@ class KerasToolchain:
     def __init__(self, run_job: Callable[[Job], bytes] = run_in_child) -> None:
         self._run_job = run_job
 
-    def compile(self, settings: Settings, schema: Schema) -> Compiled:
-        blueprint = self._blueprint(settings, schema)
+    def compile(self, settings: Settings, schema: Schema, extend: bool = False) -> Compiled:
+        blueprint = self._blueprint(settings, schema, extend)
         architecture = blueprint.architecture
         recipe = (architecture, blueprint.converted, settings.optimizer, settings.batch_size)
         plan = cached(
@@ -50,19 +50,19 @@ class KerasToolchain:
         )
 
     def describe(self, settings: Settings, schema: Schema) -> Architecture:
-        return self._blueprint(settings, schema).architecture
+        return self._blueprint(settings, schema, extend=False).architecture
 
-    def compile_phases(self, settings: Settings, schema: Schema) -> dict[str, bytes]:
+    def compile_phases(self, compiled: Compiled) -> dict[str, bytes]:
         """The graphs that `edgefed_common.litert.time_phases` takes."""
-        architecture = self.describe(settings, schema)
-        if unsupported := layers.unsupported(architecture, training=True):
-            raise InputError(f"no plan can train {', '.join(unsupported)}, so none can be timed")
-        return compiler.compile_phases(architecture, settings.optimizer, settings.batch_size)
+        plan = Plan.from_bytes(compiled.plan)
+        if plan.unsupported:
+            raise InputError(
+                f"no plan can train {', '.join(plan.unsupported)}, so none can be timed"
+            )
+        return compiler.compile_phases(_architecture(compiled), plan.optimizer, plan.batch_size)
 
     def export(self, compiled: Compiled, weights: Floats) -> Exported:
-        if compiled.export_template[0] > _TEMPLATE_VERSION:
-            raise EdgefedError("a newer edgefed compiled this model; upgrade edgefed to export it")
-        architecture = msgspec.msgpack.decode(compiled.export_template[1:], type=Architecture)
+        architecture = _architecture(compiled)
         keras = keras_file.with_weights(compiled.keras, architecture, weights)
         if layers.unsupported(architecture, training=False):
             float32 = self._run_job(Convert(keras))
@@ -73,16 +73,15 @@ class KerasToolchain:
     def quantize(self, float32: bytes, ranges: Ranges) -> bytes:
         return quantize(float32, ranges)
 
-    def _blueprint(self, settings: Settings, schema: Schema) -> Blueprint:
+    def _blueprint(self, settings: Settings, schema: Schema, extend: bool) -> Blueprint:
         content = read_model(settings.model)
-        from_a_run = Path(settings.model).expanduser().with_name("model.json").is_file()
         job = Describe(
             name="" if content else settings.model,
             file=content or b"",
             shape=schema.shape,
             classes=len(schema.classes),
             vocabulary=schema.vocabulary,
-            extend=content is not None and from_a_run,
+            extend=extend,
         )
         try:
             blueprint = self._described(job)
@@ -114,3 +113,9 @@ class KerasToolchain:
         shares = msgspec.msgpack.decode(cached(job, lambda: self._run_job(job)), type=list[float])
         shares += shares[-1:] * (settings.rounds + 1 - len(shares))
         return tuple(share * settings.prune for share in shares)
+
+
+def _architecture(compiled: Compiled) -> Architecture:
+    if compiled.export_template[0] > _TEMPLATE_VERSION:
+        raise EdgefedError("a newer edgefed compiled this model; upgrade edgefed to export it")
+    return msgspec.msgpack.decode(compiled.export_template[1:], type=Architecture)

@@ -90,7 +90,7 @@ def test_starting_weights_are_spread_as_keras_draws_them(name, shape, vocabulary
 
 def test_each_phase_graph_adds_work_to_the_one_before():
     built = Built("bean-cnn", (16,), 7)
-    graphs = toolchain.compile_phases(Settings(), schema_of((16,), 7))
+    graphs = toolchain.compile_phases(built.compiled)
     assert list(graphs) == ["forward", "loss", "backward", "optimizer"]
     assert graphs["optimizer"] == built.plan.train[1]
     sizes = [len(graph) for graph in graphs.values()]

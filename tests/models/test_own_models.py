@@ -108,15 +108,14 @@ def test_a_runs_model_starts_the_next_run_and_grows_for_new_classes(keras, origi
     with pytest.raises(InputError, match="3 outputs and the data has 5 classes"):
         Built(path, SEQUENCE, 5)
 
-    (tmp_path / "model.json").write_text("{}")
-    grown = Built(path, SEQUENCE, 5)
+    grown = Built(path, SEQUENCE, 5, extend=True)
     before, after = predictions(second, rows.x), predictions(grown, rows.x)
     assert np.array_equal(after.argmax(1), before.argmax(1))
     np.testing.assert_allclose(after[:, :3] / after[:, :3].sum(1, keepdims=True), before, atol=1e-5)
     flags = [[t.trainable for t in built.plan.layout.tensors] for built in (first, second, grown)]
     assert flags[0] == flags[1] == flags[2]
     with pytest.raises(InputError, match="3 outputs and the data has 2 classes"):
-        Built(path, SEQUENCE, 2)
+        Built(path, SEQUENCE, 2, extend=True)
 
 
 def test_a_model_that_does_not_fit_the_data_is_refused_with_the_fix(keras):

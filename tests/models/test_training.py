@@ -156,3 +156,44 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     (chunk,) = epoch_chunks(plan, random_rows(2000, SEQUENCE), Instructions(1, 0.1, 0), 0)
     assert np.mean(chunk.keep == 0) == pytest.approx(0.25, abs=0.01)
     assert chunk.keep.mean() == pytest.approx(1, abs=0.02)
+
+
+def normalized_in_every_way(x):
+    import keras
+
+    twice = keras.layers.BatchNormalization(momentum=0.8)
+    held = keras.Sequential([keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)])
+    x = held(twice(keras.layers.BatchNormalization(trainable=False)(x)), training=False)
+    x = keras.layers.Dropout(0.2)(keras.layers.BatchNormalization()(x, training=False))
+    return keras.Sequential([keras.layers.BatchNormalization(momentum=1.0)])(twice(x))
+
+
+def normalized_at_each_step(x):
+    import keras
+
+    return keras.layers.TimeDistributed(keras.layers.BatchNormalization(momentum=0.9))(x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "momenta"),
+    [(normalized_in_every_way, [0.64, 0.999]), (normalized_at_each_step, [0.9**9])],
+)
+def test_the_layout_says_how_much_of_each_moving_statistic_a_step_retains(step, momenta):
+    built, rows = Built(model_of(SEQUENCE, step)), random_rows(BATCH, SEQUENCE)
+    statistics = list(built.plan.layout.moving_statistics())
+    assert sorted(momentum for *_, momentum in statistics) == pytest.approx(momenta)
+    shift, retained = np.zeros((2, built.weights.size), np.float32)
+    for mean, variance, momentum in statistics:
+        shift[mean] = shift[variance] = 1
+        retained[mean] = retained[variance] = momentum
+
+    results = []
+    for engine in [built.keras_engine()] + [built.engine] * (not built.plan.unsupported):
+        low, high = (
+            engine.train(built.weights + by, rows, Instructions(1, 0.0, 0))[0] for by in (0, shift)
+        )
+        np.testing.assert_allclose(high - low, retained, atol=1e-5)
+        assert np.array_equal(low != built.weights, shift == 1)
+        results.append(engine.train(built.weights, rows, Instructions(2, 0.05, 0))[0])
+    np.testing.assert_allclose(results[0], results[-1], atol=1e-4)

@@ -60,13 +60,14 @@ def random_rows(count, shape, classes=CLASSES, vocabulary=0, seed=0):
 class Built:
     """A compiled model: a built-in one by name, a file by path, or a Keras model."""
 
-    def __init__(self, model, shape=None, classes=CLASSES, vocabulary=0, **settings):
+    def __init__(self, model, shape=None, classes=CLASSES, vocabulary=0, extend=False, **settings):
         schema = schema_of(shape or model.inputs[0].shape[1:], classes, vocabulary)
         with tempfile.TemporaryDirectory() as folder:
             if not isinstance(model, str | Path):
                 model.save(Path(folder) / "own.keras")
                 model = Path(folder) / "own.keras"
-            self.compiled = toolchain.compile(Settings(model=str(model), **settings), schema)
+            settings = Settings(model=str(model), **settings)
+            self.compiled = toolchain.compile(settings, schema, extend)
         self.plan = Plan.from_bytes(self.compiled.plan)
         self.weights = np.frombuffer(self.compiled.weights, np.float32)
         self.engine = LiteRtEngine(self.plan)

@@ -12,15 +12,23 @@ import keras
 import numpy as np
 
 from edgefed_common.errors import InputError
+from edgefed_common.keras_graph import call_layers
 from edgefed_common.layout import Layout, TensorSpec
 from edgefed_models import keras_file
 from edgefed_models.architecture import Architecture, Node, Variable
 
 _PLAIN_PENALTIES = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
+_MAX_MOMENTUM = 0.999
+"""At 1 the moving statistics would never move, and at more than this float32 loses their steps."""
 
 
 def describe(model: Any, *, random_start: bool) -> tuple[Architecture, bytes]:
     """The model as data, and as a `.keras` file whose weights are yet to be filled in."""
+    momenta: dict[int, float] = {}
+    for layer in _updated_normalizations(model, model.inputs[0].shape[1:]):
+        layer.momentum = min(layer.momentum, _MAX_MOMENTUM)
+        for moving in (layer.moving_mean, layer.moving_variance):
+            momenta[id(moving)] = momenta.get(id(moving), 1.0) * layer.momentum
     nodes = trace(model)
     content, offsets = _template(model)
     initializers = {}
@@ -31,8 +39,9 @@ def describe(model: Any, *, random_start: bool) -> tuple[Architecture, bytes]:
             initializers[index] = "" if kind in ("Zeros", "Ones") else kind
     specs, variables = [], []
     for index, weight in enumerate(model.weights):
-        name = f"{index}/{weight.path}"
-        specs.append(TensorSpec(name, tuple(weight.shape), weight.trainable, _is_kernel(weight)))
+        name, shape = f"{index}/{weight.path}", tuple(weight.shape)
+        momentum = momenta.get(id(weight))
+        specs.append(TensorSpec(name, shape, weight.trainable, _is_kernel(weight), momentum))
         l1, l2 = (float(getattr(weight.regularizer, key, 0)) for key in ("l1", "l2"))
         variables.append(
             Variable(initializers.get(index, ""), l1, l2, weight.dtype, offsets[index])
@@ -48,6 +57,24 @@ def _is_kernel(weight: Any) -> bool:
     return bool(weight.trainable and weight.name.endswith(("kernel", "embeddings")))
 
 
+def _updated_normalizations(model: Any, shape: tuple[int, ...]) -> list[Any]:
+    """Each batch normalisation, as often as one training step updates its moving statistics."""
+    found = []
+
+    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("training") and layer.trainable:
+            if isinstance(layer, keras.layers.TimeDistributed):
+                _, steps, *step = args[0].shape
+                found.extend(_updated_normalizations(layer.layer, tuple(step)) * steps)
+            # Renormalisation's variance is no moving average.
+            elif isinstance(layer, keras.layers.BatchNormalization) and not layer.renorm:
+                found.append(layer)
+        return layer(*args, **kwargs)
+
+    call_layers(call, model, keras.Input(shape), training=True)
+    return found
+
+
 def trace(model: Any) -> list[Node]:
     """Every call of a layer, in order, with nested models opened up."""
     positions = {id(weight): index for index, weight in enumerate(model.weights)}
@@ -57,17 +84,6 @@ def trace(model: Any) -> list[Node]:
     alive = []
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(layer, keras.Sequential):
-            (y,) = args
-            for inner in layer.layers:
-                y = call(inner, y)
-            return y
-        if isinstance(layer, keras.Model):
-            # Keras has no public way to walk a functional model's graph on given inputs.
-            return layer._run_through_graph(
-                keras.tree.pack_sequence_as(layer.input, keras.tree.flatten(args)),
-                operation_fn=lambda operation: lambda *a, **k: call(operation, *a, **k),
-            )
         y = layer(*args, **kwargs)
         given = [value for value in keras.tree.flatten((args, kwargs)) if value is not None]
         inputs = [value for value in given if isinstance(value, keras.KerasTensor)]
@@ -81,13 +97,14 @@ def trace(model: Any) -> list[Node]:
                 weights=tuple(positions[id(weight)] for weight in getattr(layer, "weights", [])),
                 shape=tuple(length or 1 for length in outputs[0].shape[1:]),
                 obstacle=_obstacle(layer, args, kwargs),
+                trains=kwargs.get("training") is not False,
             )
         )
         sources.update({id(output): len(nodes) for output in outputs})
         alive.append(outputs)
         return y
 
-    call(model, x)
+    call_layers(call, model, x)
     for node in nodes:
         # It carries an address in this process's memory, and would differ from run to run.
         node.config.pop("dtype", None)

@@ -39,7 +39,7 @@ def _embedding(call: Call) -> Tensor:
 
 def _dropout(call: Call) -> Tensor:
     training, x = call.training, call.x
-    if not training or not call.config["rate"]:
+    if not training or not call.node.trains or not call.config["rate"]:
         return x
     shape = x.shape[1:]
     if call.node.kind.startswith("Spatial"):

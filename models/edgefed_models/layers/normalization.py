@@ -18,7 +18,7 @@ def _batch_normalization(call: Call) -> Tensor:
     gamma, beta = _scale_and_shift(call)
     moving_mean, moving_variance = call.weights[-2:]
     epsilon, training = float(call.config["epsilon"]), call.training
-    if not training or not call.config["trainable"]:
+    if not training or not call.node.trains or not call.config["trainable"]:
         factor = gamma * (moving_variance + epsilon).map("RSQRT")
         return call.x * factor + (beta - moving_mean * factor)
 

@@ -14,7 +14,7 @@ _MAX_STEPS = 1000
 def _projected_steps(call: Call, bias: Tensor | None) -> list[Tensor]:
     """Each step's input times the kernel, all from one product."""
     call.require(stateful=False, return_state=False)
-    if call.training:
+    if call.training and call.node.trains:
         call.require(dropout=0, recurrent_dropout=0)
     rows, steps, _ = call.x.shape
     if steps > _MAX_STEPS:

@@ -34,7 +34,7 @@ def compare_fleet(host: Host, settings: Settings, out: Path, seconds: float = _T
     workload = Workload(
         model=Path(settings.model).stem,
         plan=compiled.plan,
-        phases=host.toolchain.compile_phases(settings, setup.schema),
+        phases=host.toolchain.compile_phases(compiled),
         keras=compiled.keras,
         weights=compiled.weights,
     )

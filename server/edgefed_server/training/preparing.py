@@ -46,7 +46,8 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> tuple[Setup
     if not roll.wait_for_start():
         raise _too_few(host, settings, roll)
     surveys = surveys or {name: member.survey for name, member in roll.members.items()}
-    agreement = agree_schema(surveys, _schema_to_continue(settings), settings.max_weight_ratio)
+    continued = _schema_to_continue(settings)
+    agreement = agree_schema(surveys, continued, settings.max_weight_ratio)
     schema, notices = agreement.schema, agreement.notices
     roll.leave_out(agreement.left_out)
     if test is not None and not len(test.rows(schema)):
@@ -54,7 +55,7 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> tuple[Setup
     for text in notices:
         host.tell(Notice(text))
 
-    compiled = host.toolchain.compile(settings, schema)
+    compiled = host.toolchain.compile(settings, schema, extend=continued is not None)
     plan = Plan.from_bytes(compiled.plan)
     if (settings.prune or settings.clusters) and not plan.layout.kernels():
         raise InputError("the model has no trainable kernel to prune or cluster")
