@@ -158,6 +158,18 @@ def _choices(field_type: Any) -> str:
     return ""
 
 
+def absolute_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The daemon has another working folder, and a TOML file's paths start from its own."""
+    values = {key.replace("-", "_"): value for key, value in values.items()}
+    for key, value in values.items():
+        is_path = key in ("test_data", "public_data") or (
+            key == "model" and isinstance(value, str) and ("." in value or "/" in value)
+        )
+        if is_path and isinstance(value, str):
+            values[key] = str((folder / Path(value).expanduser()).absolute())
+    return values
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))

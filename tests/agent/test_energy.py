@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgefed.local_fleet import wait_until
+from edgefed.local.fleet import wait_until
 from edgefed_agent.energy import EnergyMeter, PowerSource, power_source, rapl, sources
 from edgefed_agent.energy.sampling import integral
 from edgefed_agent.metering import device_meter

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from edgefed.local_fleet import LocalFleet, wait_until
+from edgefed.local.fleet import LocalFleet, wait_until
 from edgefed_server.fleet import enrolment
 from tests.agent.samples import fingerprint, write_readings
 

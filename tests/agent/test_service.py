@@ -16,7 +16,7 @@ from edgefed_agent.state import State
 from edgefed_common import units
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
-from edgefed_server.config import Config
+from edgefed_server.config import ServerConfig
 from edgefed_server.state import ServerState
 from tests.agent.samples import write_readings
 from tests.conftest import skip_unless_ci
@@ -139,7 +139,7 @@ def test_data_that_the_service_cannot_read_is_refused_with_a_fix_that_works(
 
 @pytest.mark.parametrize(("port", "capability"), [(8443, ""), (443, "CAP_NET_BIND_SERVICE")])
 def test_the_servers_unit_is_valid_and_runs_as_the_owner_of_its_state(root, port, capability):
-    state = ServerState.create(root.parent / "the $server; 5%", Config(fleet_port=port))
+    state = ServerState.create(root.parent / "the $server; 5%", ServerConfig(fleet_port=port))
     os.chown(state.path, pwd.getpwnam("daemon").pw_uid, -1)
     line = ["install-service", "--root", str(root), "--state-dir", str(state.path)]
     CliRunner().invoke(server, line, catch_exceptions=False)

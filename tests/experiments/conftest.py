@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from edgefed.local_fleet import EDGEFED
+from edgefed.local.fleet import EDGEFED
 from tests.training.conftest import blobs
 
 

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from edgefed.experiments.folder import SweepFolder
-from edgefed.experiments.running import run_sweep
+from edgefed.experiments.sweep import run_sweep
 from edgefed.experiments.sweep_file import read_sweep
-from edgefed.local_fleet import EDGEFED, wait_until
+from edgefed.local.fleet import EDGEFED, wait_until
 from edgefed.partitions import set_aside
 from edgefed_common.data import read_table
 from edgefed_common.errors import EdgefedError, InputError

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from edgefed.experiments.running import run_sweep
+from edgefed.experiments.sweep import run_sweep
 from edgefed.experiments.sweep_file import read_sweep
 from edgefed.experiments.trials import plan_trials
 from edgefed_common.errors import InputError

@@ -3,9 +3,9 @@ import subprocess
 import pytest
 
 from edgefed.experiments.on_fleet import Fleet
-from edgefed.experiments.running import run_sweep
+from edgefed.experiments.sweep import run_sweep
 from edgefed.experiments.sweep_file import read_sweep
-from edgefed.local_fleet import EDGEFED, LocalFleet, wait_until
+from edgefed.local.fleet import EDGEFED, LocalFleet, wait_until
 from edgefed_common.errors import InputError
 from edgefed_server.run_folder import RunFolder
 from tests.experiments.conftest import results, write_blobs

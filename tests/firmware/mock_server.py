@@ -4,7 +4,7 @@ import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from edgefed.local_fleet import wait_until
+from edgefed.local.fleet import wait_until
 
 
 class MockServer(ThreadingHTTPServer):

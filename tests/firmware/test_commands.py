@@ -13,7 +13,7 @@ from edgefed.cli.esp32 import esp32
 from edgefed.esp32 import flash
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import DeviceSettings
-from edgefed.local_fleet import EDGEFED
+from edgefed.local.fleet import EDGEFED
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.config import ServerConfig
 from edgefed_server.state import ServerState

@@ -10,7 +10,7 @@ from edgefed.esp32.cost import untrained_int8
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.runner import run_model
 from edgefed.esp32.settings import settings_from_state
-from edgefed.local_fleet import EDGEFED, LocalFleet, wait_until
+from edgefed.local.fleet import EDGEFED, LocalFleet, wait_until
 from edgefed_server.bundling.graph import read_graph
 from tests.firmware.oracle import tflite_micro_outputs
 from tests.firmware.programs import built

@@ -6,7 +6,7 @@ import struct
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from edgefed.local_fleet import free_ports, wait_until
+from edgefed.local.fleet import free_ports, wait_until
 from edgefed_common.bundle import decode_bundle
 from tests.firmware.bundles import assert_answers_as, bundle, signed_with_changes
 

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from edgefed.bench.sensor_logs import SensorLog
-from edgefed.local_fleet import LocalFleet
+from edgefed.local.fleet import LocalFleet
+from edgefed.local.sensor_logs import SensorLog
 from edgefed_server.fleet import enrolment
 from tests.fleet.stage import Agent, Background, Port, honest, joined
 

@@ -10,8 +10,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from edgefed.bench.sensor_logs import SensorLog
-from edgefed.local_fleet import LocalFleet, wait_until
+from edgefed.local.fleet import LocalFleet, wait_until
+from edgefed.local.sensor_logs import SensorLog
 from tests.fleet.runs import submit, table
 
 SERVER = "192.0.2.1"

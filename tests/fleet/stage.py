@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from edgefed.local_fleet import free_ports, wait_until
+from edgefed.local.fleet import free_ports, wait_until
 from edgefed_agent import link
 from edgefed_agent.device import Device
 from edgefed_agent.responding import responder

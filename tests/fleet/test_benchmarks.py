@@ -2,8 +2,8 @@
 
 import pytest
 
-from edgefed.bench.connections_load import measure
-from edgefed.bench.soak_trial import soak
+from edgefed.bench.connections import measure
+from edgefed.bench.soak import soak
 
 
 @pytest.mark.programs("gcc", "make")

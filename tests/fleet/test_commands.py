@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from edgefed.bench.sensor_logs import SensorLog
 from edgefed.cli.server import server
-from edgefed.local_fleet import free_ports, wait_until
+from edgefed.local.fleet import free_ports, wait_until
+from edgefed.local.sensor_logs import SensorLog
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.config import ServerConfig
 from edgefed_server.state import ServerState

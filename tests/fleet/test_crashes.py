@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from edgefed.local_fleet import wait_until
+from edgefed.local.fleet import wait_until
 from tests.fleet.runs import model, submit, table, train
 from tests.fleet.stage import Brake
 

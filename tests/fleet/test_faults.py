@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from edgefed.bench.sensor_logs import SensorLog
-from edgefed.local_fleet import EDGEFED, wait_until
+from edgefed.local.fleet import EDGEFED, wait_until
+from edgefed.local.sensor_logs import SensorLog
 from edgefed_agent.responding import Refusal
 from edgefed_common.arrays import Tensor
 from edgefed_common.data import hold_out, read_table

@@ -9,7 +9,7 @@ from flwr.app import Error, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from edgefed.local_fleet import wait_until
+from edgefed.local.fleet import wait_until
 from edgefed.simulation.grid import InProcessGrid
 from edgefed_agent.responding import Refusal
 from edgefed_common.flower import body_of, content_of, new_message

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgefed.local_fleet import wait_until
+from edgefed.local.fleet import wait_until
 from edgefed_agent.link import RefusedError, calls, connection
 from edgefed_common.link import channel, frames
 from edgefed_server.fleet import port as fleet_port

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from edgefed.local_fleet import wait_until
+from edgefed.local.fleet import wait_until
 from edgefed_common.settings import Settings
 from edgefed_server.config import ServerConfig
 from edgefed_server.daemon import schedules

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgefed.bench.sensor_logs import SensorLog, draw
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import settings_from_state
-from edgefed.local_fleet import LocalFleet, wait_until
+from edgefed.local.fleet import LocalFleet, wait_until
+from edgefed.local.sensor_logs import SensorLog, draw
 from edgefed_agent.state import State
 from edgefed_server.registry.catalog import Catalog
 from tests.fleet.runs import table, train

@@ -10,8 +10,8 @@ from types import ModuleType, SimpleNamespace
 import psutil
 import pytest
 
-from edgefed.bench.processes import Processes
-from edgefed.local_fleet import EDGEFED, wait_until
+from edgefed.local.fleet import EDGEFED, wait_until
+from edgefed.local.processes import Processes
 from edgefed.simulation import local_ray
 from edgefed_common.errors import EdgefedError
 from edgefed_server.run_folder import RunFolder

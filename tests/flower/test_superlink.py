@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from edgefed.bench.processes import Processes
-from edgefed.flower.local_superlink import LocalSuperLink, wait_for_port
-from edgefed.local_fleet import free_ports, wait_until
+from edgefed.local.fleet import free_ports, wait_until
+from edgefed.local.processes import Processes
+from edgefed.local.superlink import LocalSuperLink, wait_for_port
 from edgefed_common.data.write import write_csv
 from edgefed_server.run_folder import RunFolder
 from tests.conftest import ROOT

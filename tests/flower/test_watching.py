@@ -5,10 +5,10 @@ import sys
 import psutil
 import pytest
 
-from edgefed.bench.processes import Processes
-from edgefed.bench.stock.task import Task
-from edgefed.bench.watching import Watch, take_turns
-from edgefed.local_fleet import wait_until
+from edgefed.bench.instruments import Watch, take_turns
+from edgefed.bench.peers.stock.task import StockTask
+from edgefed.local.fleet import wait_until
+from edgefed.local.processes import Processes
 from edgefed_common.errors import EdgefedError
 
 BURN = "import time\nwhile time.process_time() < 0.3: pass"
@@ -49,7 +49,7 @@ def test_a_failed_contender_ends_the_benchmark_with_its_words(tmp_path):
 
 
 def test_accuracy_is_weighted_by_rows_and_a_lost_client_spoils_the_run(tmp_path):
-    task = Task("", str(tmp_path / "metrics.csv"), 2, 2, 32, 0.05)
+    task = StockTask("", str(tmp_path / "metrics.csv"), 2, 2, 32, 0.05)
     with Processes(tmp_path) as processes:
         watch = Watch(tmp_path / "metrics.csv", python(processes, ""), [])
         task.note_round([(30, 1.0), (10, 0.0)])

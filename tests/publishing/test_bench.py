@@ -1,4 +1,4 @@
-from edgefed.bench.provider_load import measure
+from edgefed.bench.provider import measure
 
 
 def test_devices_poll_a_real_daemon_without_an_error_while_it_trains_and_publishes():

@@ -19,7 +19,7 @@ from edgefed.cli.server import server
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import DeviceSettings
 from edgefed.experiments.folder import SweepFolder
-from edgefed.local_fleet import AGENT, LocalFleet, wait_until
+from edgefed.local.fleet import AGENT, LocalFleet, wait_until
 from edgefed_server.comparison.folder import ComparisonFolder
 from edgefed_server.registry.catalog import Catalog
 from edgefed_server.report import write_report

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from edgefed.local_fleet import EDGEFED, wait_until
+from edgefed.local.fleet import EDGEFED, wait_until
 
 pytestmark = pytest.mark.programs("make", "cc")
 

@@ -5,7 +5,7 @@ from http.client import HTTPConnection
 import numpy as np
 from playwright.sync_api import expect
 
-from edgefed.local_fleet import LocalFleet
+from edgefed.local.fleet import LocalFleet
 from edgefed_common.settings import Settings
 from edgefed_server.daemon.jobs import Job
 from tests.views.staged import MARKUP

@@ -109,9 +109,9 @@ def simulate(
     import threading
     from concurrent.futures import ThreadPoolExecutor
 
-    from edgefed.cli.progress import Progress
     from edgefed.given_data import table_to_train_on
     from edgefed.partitions import parse_partition
+    from edgefed.progress import Progress
     from edgefed.simulation.in_process import simulate_in_process
     from edgefed.simulation.scenario import Scenario, settings_for
     from edgefed_common.data import DataOptions

@@ -11,11 +11,11 @@ import click
 import psutil
 
 from edgefed import datasets
-from edgefed.cli.progress import Progress
 from edgefed.esp32.host import HostDevice, build_host_device
 from edgefed.esp32.settings import settings_from_state
-from edgefed.local_fleet import LocalFleet
+from edgefed.local.fleet import LocalFleet
 from edgefed.partitions import parse_partition, partition, set_aside
+from edgefed.progress import Progress
 from edgefed_common.data import Table
 from edgefed_common.data.write import write_csv
 from edgefed_common.errors import EdgefedError

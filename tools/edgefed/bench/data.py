@@ -1,9 +1,97 @@
 """`edgefed bench data`: how reading scales, and an agent's memory on a large file."""
 
-import click
+import logging
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
 
-from edgefed.bench.output import show
+import click
+import numpy as np
+import psutil
+
+from edgefed.figures import show
+from edgefed.local.fleet import LocalFleet
 from edgefed_common.commands import json_option
+from edgefed_common.data import DataOptions, DataSource
+from edgefed_common.errors import EdgefedError
+from edgefed_common.files import cache_folder
+
+log = logging.getLogger(__name__)
+
+_FEATURES = 16
+_CLASSES = 7
+_BLOCK_ROWS = 20_000
+_POLL_S = 0.005
+_MB = 1e6
+
+
+def measure(rows: int) -> dict[str, Any]:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    # Not in /tmp, which is often memory.
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=cache_folder()) as scratch:
+        folder = Path(scratch)
+        log.info("writing %s rows", f"{rows:,}")
+        small, large = _write(folder / "small.csv", rows // 10), _write(folder / "large.csv", rows)
+        log.info("reading them")
+        # The small file is read before and after, so that a change in load falls on both.
+        before, large_s, after = (_reading_cpu_s(file) for file in (small, large, small))
+        small_s = (before + after) / 2
+        log.info("training on them with an agent")
+        return {
+            "rows": rows,
+            "features": _FEATURES,
+            "file_mb": large.stat().st_size / _MB,
+            "read_cpu_seconds": large_s,
+            "read_a_tenth_cpu_seconds": small_s,
+            "read_ratio": large_s / small_s,
+            **_agent_memory(large, folder),
+        }
+
+
+def _write(path: Path, rows: int) -> Path:
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(_CLASSES, _FEATURES))
+    line = "%.5f," * _FEATURES + "kind-%d\n"
+    with path.open("w") as file:
+        file.write("".join(f"sensor_{n}," for n in range(_FEATURES)) + "label\n")
+        for start in range(0, rows, _BLOCK_ROWS):
+            y = random.integers(_CLASSES, size=min(_BLOCK_ROWS, rows - start))
+            block = np.column_stack([random.normal(centres[y]), y])
+            file.write(line * len(y) % tuple(block.ravel().tolist()))
+    return path
+
+
+def _reading_cpu_s(file: Path) -> float:
+    """From the text to the survey, through an empty cache."""
+    with tempfile.TemporaryDirectory(dir=file.parent) as cache:
+        start = time.process_time()
+        DataSource(file, DataOptions(), Path(cache)).open("bench").survey()
+        return time.process_time() - start
+
+
+def _agent_memory(file: Path, folder: Path) -> dict[str, float]:
+    """The agent's own memory is all that is resident, libraries too, but its mapped rows."""
+    with LocalFleet(folder) as fleet:
+        fleet.add_agents({"agent": file})
+        agent = psutil.Process(fleet.agents["agent"].pid)
+        training = fleet.start_logged(
+            "train", fleet.command_line("train", "--rounds", 1, "--out", folder / "run")
+        )
+        heap_bytes = 0
+        while training.poll() is None:
+            memory = agent.memory_info()
+            heap_bytes = max(heap_bytes, memory.rss - memory.shared)
+            time.sleep(_POLL_S)
+        if training.returncode:
+            raise EdgefedError(f"the training session failed: {fleet.log('train')[-2000:]}")
+        rows_bytes = sum(m.rss for m in agent.memory_maps() if m.path.endswith(".rows"))
+        libraries_bytes = agent.memory_info().shared - rows_bytes
+    return {
+        "agent_own_mb": (heap_bytes + libraries_bytes) / _MB,
+        "of_which_libraries_mb": libraries_bytes / _MB,
+        "mapped_rows_mb": rows_bytes / _MB,
+    }
 
 
 @click.command()
@@ -14,6 +102,4 @@ def command(rows: int, as_json: bool) -> None:
 
     Reading is timed on the file and on a tenth of it. Then a real agent trains on it for a round.
     """
-    from edgefed.bench.data_volume import measure
-
     show(measure(rows), as_json)

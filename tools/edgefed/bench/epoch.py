@@ -14,15 +14,16 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import msgspec
 
-from edgefed.bench.epoch_cases import CASES, Case
-from edgefed.bench.output import show
+from edgefed.figures import show
 from edgefed_common.commands import json_option
 from edgefed_common.errors import EdgefedError
+from edgefed_common.schema import Schema
+from edgefed_common.settings import Optimizer, Settings
 
 BEAN_MODELS = ("bean-cnn", "bean-cnn-large")
 
@@ -31,6 +32,34 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
     "TF_NUM_INTRAOP_THREADS": "1",
     "TF_NUM_INTEROP_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+class Case(NamedTuple):
+    settings: Settings
+    schema: Schema
+    rows: int
+
+
+def _case(
+    model: str, shape: tuple[int, ...], classes: int, optimizer: Optimizer, batch: int, rows: int
+) -> Case:
+    settings = Settings(model=model, optimizer=optimizer, batch_size=batch, learning_rate=0.001)
+    features, labels = (tuple(map(str, range(count))) for count in (shape[-1], classes))
+    return Case(
+        settings, Schema(features, labels, (0.0,) * shape[-1], (1.0,) * shape[-1], shape), rows
+    )
+
+
+# 1,088 rows are one of ten clients' share of Dry Bean. The last two train as in FLEdge's Table 3.
+CASES = {
+    case.settings.model: case
+    for case in (
+        _case("bean-cnn", (16,), 7, "sgd", 32, 1088),
+        _case("bean-cnn-large", (16,), 7, "sgd", 32, 1088),
+        _case("femnist-cnn", (28, 28, 1), 62, "adam", 32, 1088),
+        _case("blond-cnn", (192, 68), 12, "sgd", 128, 1024),
+    )
 }
 
 
@@ -85,7 +114,7 @@ def _prepare(case: Case, path: Path) -> int:
 @contextlib.contextmanager
 def _worker(engine: str) -> Iterator["subprocess.Popen[str]"]:
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "edgefed.bench.epoch_worker", engine],
+        [sys.executable, "-P", "-m", "edgefed.bench.peers.epoch_worker", engine],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -6,7 +6,7 @@ because the engine's work depends on a model's shapes and hardly on its weights.
 
 import click
 
-from edgefed.bench.output import show
+from edgefed.figures import show
 from edgefed_common.commands import json_option
 
 _MODELS = ("bean-cnn", "bean-cnn-large")

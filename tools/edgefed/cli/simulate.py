@@ -57,8 +57,8 @@ def simulate(
 ) -> None:
     """Divide a data set among simulated clients, and train a model on them."""
     from edgefed import datasets
-    from edgefed.cli.progress import Progress
     from edgefed.partitions import parse_partition
+    from edgefed.progress import Progress
     from edgefed.simulation.in_process import simulate_in_process
     from edgefed.simulation.scenario import Scenario, settings_for
     from edgefed_server.run_folder import RunFolder

@@ -77,7 +77,7 @@ def run_and_show(
     fleet: "Fleet | None" = None,
     published: "Published" = (),
 ) -> None:
-    from edgefed.experiments.running import run_sweep
+    from edgefed.experiments.sweep import run_sweep
     from edgefed.experiments.sweep_file import read_sweep
 
     narrowed = read_sweep(file).narrowed(seeds, _names(cases))

@@ -10,7 +10,7 @@ import msgspec
 
 from edgefed_common.commands import Command, with_flags
 from edgefed_common.errors import InputError
-from edgefed_common.settings import Optimizer, Settings, Strategy, read_toml
+from edgefed_common.settings import Optimizer, Settings, Strategy, absolute_paths, read_toml
 
 _DEFAULTS = msgspec.structs.asdict(Settings())
 
@@ -93,15 +93,3 @@ def training_flags(command: Command) -> Command:
 def fleet_flags(command: Command) -> Command:
     """More flags for `values`. Use it together with `training_flags`."""
     return with_flags(command, _FLEET)
-
-
-def absolute_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The daemon has another working folder, and a TOML file's paths start from its own."""
-    values = {key.replace("-", "_"): value for key, value in values.items()}
-    for key, value in values.items():
-        is_path = key in ("test_data", "public_data") or (
-            key == "model" and isinstance(value, str) and ("." in value or "/" in value)
-        )
-        if is_path and isinstance(value, str):
-            values[key] = str((folder / Path(value).expanduser()).absolute())
-    return values

@@ -13,14 +13,13 @@ import msgspec
 from msgspec.structs import replace
 
 from edgefed import datasets
-from edgefed.cli.training_flags import absolute_paths
 from edgefed.experiments.measures import Extra, extras_for
 from edgefed.experiments.sweep_file import CASE, Point, Sweep, Values, place_name
 from edgefed.partitions import parse_partition
 from edgefed.simulation.scenario import settings_for
 from edgefed_common.data import DataOptions, Table
 from edgefed_common.errors import InputError, suggestion
-from edgefed_common.settings import Settings, parse_settings
+from edgefed_common.settings import Settings, absolute_paths, parse_settings
 from edgefed_common.toolchain import Precision
 from edgefed_models.catalogue import check_model, read_model
 from edgefed_server.training.preparing import check_settings, read_server_file

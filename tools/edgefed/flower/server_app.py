@@ -7,9 +7,9 @@ import msgspec
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from edgefed.cli.progress import Progress
 from edgefed.flower.config import absolute, given_values, take, take_data_options
 from edgefed.flower.grid import PolledGrid
+from edgefed.progress import Progress
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError
 from edgefed_common.settings import Settings, parse_settings

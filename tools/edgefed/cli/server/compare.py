@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from edgefed.bench.output import show
 from edgefed.cli.server import state_dir_option
-from edgefed.cli.training_flags import absolute_paths
+from edgefed.figures import show
 from edgefed_common.commands import json_option
+from edgefed_common.settings import absolute_paths
 
 
 @click.command()
@@ -29,8 +29,8 @@ from edgefed_common.commands import json_option
 @state_dir_option
 def compare(out: Path, as_json: bool, state_dir: Path | None, **flags: Any) -> None:
     """Time a minibatch on every device, and draw time and energy by device type."""
-    from edgefed.cli.progress import Progress
     from edgefed.cli.server.live_run import submit_and_follow
+    from edgefed.progress import Progress
     from edgefed_common.files import write_atomically
     from edgefed_common.settings import parse_settings
     from edgefed_common.step_cost import PHASES

@@ -53,8 +53,8 @@ def train(
     --label and the flags after it say how the server reads --test-data and --public-data.
     Each agent has its own for its own data.
     """
-    from edgefed.cli.progress import Progress
     from edgefed.cli.server.live_run import submit_and_follow
+    from edgefed.progress import Progress
     from edgefed_common.settings import parse_settings
     from edgefed_models.catalogue import check_model
     from edgefed_server.daemon.jobs import Job
@@ -104,8 +104,8 @@ def _schedule(state: "ServerState", job: "Job", every_s: float) -> None:
 @state_dir_option
 def resume(run: Path, state_dir: Path | None) -> None:
     """Go on with an interrupted training session, or follow one that is under way."""
-    from edgefed.cli.progress import Progress
     from edgefed.cli.server.live_run import follow
+    from edgefed.progress import Progress
     from edgefed_server.daemon.client import Admin
     from edgefed_server.events import Finished
     from edgefed_server.run_folder import RunFolder

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from edgefed.bench.output import show
+from edgefed.figures import show
 from edgefed_common.commands import json_option
 
 _PARTS = ("epochs", "devices", "simulation")
@@ -30,7 +30,7 @@ def command(parts: tuple[str, ...], as_json: bool) -> None:
     from importlib.util import find_spec
 
     from edgefed.bench.epoch import compare_epochs
-    from edgefed.bench.peers_comparison import DEVICES, SIMULATION, compare
+    from edgefed.bench.peers.contenders import DEVICES, SIMULATION, compare
     from edgefed.simulation.local_ray import check_ray
 
     if "simulation" in parts:

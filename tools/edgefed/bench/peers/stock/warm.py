@@ -11,11 +11,11 @@ from flwr.common import ndarrays_to_parameters
 from flwr.server import ServerConfig, start_server
 from flwr.server.strategy import FedAvg
 
-from edgefed.bench.stock.task import Task, Weights
+from edgefed.bench.peers.stock.task import StockTask, Weights
 
 
 class _Client(NumPyClient):
-    def __init__(self, task: Task, number: int) -> None:
+    def __init__(self, task: StockTask, number: int) -> None:
         self._task, self._number = task, number
 
     def fit(self, parameters: Weights, config: Any) -> tuple[Weights, int, dict[str, Any]]:
@@ -26,7 +26,7 @@ class _Client(NumPyClient):
         return loss, rows, {"accuracy": accuracy}
 
 
-def _serve(task: Task, address: str) -> None:
+def _serve(task: StockTask, address: str) -> None:
     def note(scores: list[tuple[int, Any]]) -> dict[str, Any]:
         task.note_round([(rows, metrics["accuracy"]) for rows, metrics in scores])
         return {}
@@ -43,7 +43,7 @@ def _serve(task: Task, address: str) -> None:
 
 
 def main(task_file: str, port: str, number: str | None = None) -> None:
-    task, address = Task.load(task_file), f"127.0.0.1:{port}"
+    task, address = StockTask.load(task_file), f"127.0.0.1:{port}"
     if number is None:
         _serve(task, address)
     else:

@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-from edgefed.bench.stock.task import Task, Weights
+from edgefed.bench.peers.stock.task import StockTask, Weights
 
 client_app = ClientApp()
 server_app = ServerApp()
@@ -30,8 +30,8 @@ def evaluate(message: Message, context: Context) -> Message:
     return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
 
-def _unpack(message: Message, context: Context) -> tuple[Task, int, Weights]:
-    task = Task.load(message.content.config_records["config"]["task"])
+def _unpack(message: Message, context: Context) -> tuple[StockTask, int, Weights]:
+    task = StockTask.load(message.content.config_records["config"]["task"])
     weights = message.content.array_records["arrays"].to_numpy_ndarrays()
     return task, int(context.node_config["partition-id"]), weights
 
@@ -42,7 +42,7 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def serve(grid: Grid, task_file: str) -> None:
-    task, config = Task.load(task_file), ConfigRecord({"task": task_file})
+    task, config = StockTask.load(task_file), ConfigRecord({"task": task_file})
     FedAvg(
         min_train_nodes=task.clients,
         min_evaluate_nodes=task.clients,
@@ -57,6 +57,6 @@ def serve(grid: Grid, task_file: str) -> None:
     )
 
 
-def _note(task: Task, replies: list[Any], rows_key: str) -> MetricRecord:
+def _note(task: StockTask, replies: list[Any], rows_key: str) -> MetricRecord:
     task.note_round([(r["metrics"][rows_key], r["metrics"]["accuracy"]) for r in replies])
     return MetricRecord()

@@ -1,6 +1,7 @@
-"""Programs that start programs of their own: running them, and adding up what they use."""
+"""Running programs, which may start programs of their own, and adding up what they use."""
 
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,6 @@ from typing import Self
 
 import psutil
 
-from edgefed.bench.footprint import peak_rss_mb
 from edgefed_common.errors import EdgefedError
 
 _NOTHING_LEAVES = {
@@ -105,3 +105,27 @@ class Processes:
             )
         self._trees.append(Tree(process, log))
         return self._trees[-1]
+
+
+def rss_mb(pid: int) -> float:
+    return psutil.Process(pid).memory_info().rss / 1e6
+
+
+def peak_rss_mb(pid: int) -> float:
+    """The kernel's own high-water mark, which no sampling can miss."""
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    times = psutil.Process(pid).cpu_times()
+    return times.user + times.system
+
+
+def disk_mb(folder: Path) -> float:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_size
+    return total / 1e6

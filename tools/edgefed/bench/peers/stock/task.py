@@ -17,7 +17,7 @@ _NOT_ON_A_DEVICE = ("matplotlib", "pandas", "scipy", "sklearn")
 
 
 @dataclass(frozen=True)
-class Task:
+class StockTask:
     """`inputs` holds model.keras, its weights.npz, and each client's scaled rows."""
 
     inputs: str
@@ -33,7 +33,7 @@ class Task:
         return path
 
     @classmethod
-    def load(cls, path: object) -> "Task":
+    def load(cls, path: object) -> "StockTask":
         return cls(**json.loads(Path(str(path)).read_text()))
 
     def first_weights(self) -> Weights:
@@ -64,7 +64,7 @@ class Task:
 
 
 @cache
-def _model(task: Task) -> Any:
+def _model(task: StockTask) -> Any:
     """Built and traced once in a process. The tutorials do that for every message."""
     for name in _NOT_ON_A_DEVICE:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
@@ -81,5 +81,5 @@ def _model(task: Task) -> Any:
 
 
 @cache
-def _rows(task: Task, client: int) -> dict[str, NDArray[Any]]:
+def _rows(task: StockTask, client: int) -> dict[str, NDArray[Any]]:
     return dict(np.load(Path(task.inputs, f"{client}.npz")))

@@ -1,4 +1,4 @@
-"""A benchmark's figures, as tables for people or as JSON."""
+"""Measured figures, as tables for people or as JSON."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

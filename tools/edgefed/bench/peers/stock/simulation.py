@@ -4,8 +4,8 @@ import sys
 
 from flwr.serverapp import ServerApp
 
-from edgefed.bench.stock import apps
-from edgefed.bench.stock.task import Task
+from edgefed.bench.peers.stock import apps
+from edgefed.bench.peers.stock.task import StockTask
 from edgefed.simulation.local_ray import ONE_CORE_EACH, running_ray
 
 
@@ -15,7 +15,7 @@ def simulate(task_file: str) -> None:
     with running_ray():
         from flwr.simulation import run_simulation
 
-        clients = Task.load(task_file).clients
+        clients = StockTask.load(task_file).clients
         run_simulation(server_app, apps.client_app, clients, backend_config=ONE_CORE_EACH)
 
 

@@ -1,4 +1,4 @@
-"""A real server and real agents, as processes on this machine, for demos, benchmarks and tests."""
+"""A real server and real agents, as processes on this machine."""
 
 import random
 import signal

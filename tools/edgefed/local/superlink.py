@@ -10,8 +10,8 @@ from typing import Any
 
 import tomli_w
 
-from edgefed.bench.processes import Processes, Tree
-from edgefed.local_fleet import free_ports, wait_until
+from edgefed.local.fleet import free_ports, wait_until
+from edgefed.local.processes import Processes, Tree
 
 _SCRIPTS = sysconfig.get_path("scripts")
 

@@ -2,14 +2,21 @@
 
 import csv
 import logging
+import shutil
 import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from edgefed.bench.processes import Tree
-from edgefed.local_fleet import wait_until
+from edgefed import datasets
+from edgefed.local.fleet import EDGEFED, wait_until
+from edgefed.local.processes import Processes, Tree
+from edgefed_common.data.write import write_csv
 from edgefed_common.errors import EdgefedError
 
 log = logging.getLogger(__name__)
@@ -104,3 +111,39 @@ def take_turns(trials: Mapping[Name, Callable[[], Figures]], repeats: int) -> di
         name: {key: statistics.median(run[key] for run in made) for key in made[0]}
         for name, made in runs.items()
     }
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """Whole runs of `edgefed simulate` on Dry Bean."""
+
+    processes: Processes
+
+    @property
+    def run(self) -> Path:
+        return self.processes.folder / "run"
+
+    def start(self, *flags: object, cold: bool) -> Tree:
+        """A cold run finds no plan in the cache, as on the day that edgefed is installed."""
+        cache = self.processes.folder / "cache"
+        for folder in (self.run, cache) if cold else (self.run,):
+            shutil.rmtree(folder, ignore_errors=True)
+        always = ("--data", "beans.csv", "--early-stop-window", 0, "--out", self.run)
+        line = (*EDGEFED, "simulate", *always, *flags)
+        return self.processes.start("simulate", line, {"EDGEFED_CACHE": str(cache)})
+
+
+@contextmanager
+def bean_simulator() -> Iterator[Simulator]:
+    table = datasets.load("dry-bean")
+    with tempfile.TemporaryDirectory(prefix="edgefed-") as folder, Processes(Path(folder)) as ours:
+        write_csv(table, ours.folder / "beans.csv")
+        yield Simulator(ours)
+
+
+def warm_bytecode(processes: Processes) -> None:
+    """Without bytecode, importing TensorFlow takes twice as long."""
+    modules = "keras, tensorflow, flwr.serverapp.strategy, edgefed.simulation.in_process"
+    line = (sys.executable, "-P", "-c", f"import {modules}")
+    importing = processes.start("import", line, {"PYTHONDONTWRITEBYTECODE": ""})
+    wait_until(importing.succeeded, "TensorFlow to be imported", timeout_s=900)

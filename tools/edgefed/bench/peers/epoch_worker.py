@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from edgefed.bench.epoch_cases import CASES
+from edgefed.bench.epoch import CASES
 from edgefed_common.engine import Instructions, Labels, Positions
 from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
@@ -22,7 +22,7 @@ _SGEMM_SIDE = 512
 _SGEMM_PRODUCTS = 4
 
 
-class Task(NamedTuple):
+class EpochWork(NamedTuple):
     settings: Settings
     compiled: Compiled
     folder: Path
@@ -31,51 +31,51 @@ class Task(NamedTuple):
 
 
 class _Rows:
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, work: EpochWork) -> None:
+        self._work = work
 
     def __len__(self) -> int:
-        return len(self._task.y)
+        return len(self._work.y)
 
     def take(self, positions: Positions) -> tuple[Floats, Labels]:
-        return self._task.x[positions], self._task.y[positions]
+        return self._work.x[positions], self._work.y[positions]
 
 
-def _plan(task: Task) -> Callable[[], object]:
+def _plan(work: EpochWork) -> Callable[[], object]:
     from edgefed_common.litert import LiteRtEngine
 
-    engine = LiteRtEngine(Plan.from_bytes(task.compiled.plan))
-    weights = np.frombuffer(task.compiled.weights, np.float32)
-    instructions = Instructions(1, task.settings.first_learning_rate, seed=0)
-    return lambda: engine.train(weights, _Rows(task), instructions)
+    engine = LiteRtEngine(Plan.from_bytes(work.compiled.plan))
+    weights = np.frombuffer(work.compiled.weights, np.float32)
+    instructions = Instructions(1, work.settings.first_learning_rate, seed=0)
+    return lambda: engine.train(weights, _Rows(work), instructions)
 
 
-def _keras(task: Task, whole_epoch: bool = False) -> Callable[[], object]:
+def _keras(work: EpochWork, whole_epoch: bool = False) -> Callable[[], object]:
     import keras
 
-    path = task.folder / f"{whole_epoch}.keras"
-    path.write_bytes(task.compiled.keras)
-    model, settings = keras.saving.load_model(path), task.settings
+    path = work.folder / f"{whole_epoch}.keras"
+    path.write_bytes(work.compiled.keras)
+    model, settings = keras.saving.load_model(path), work.settings
     optimizer = keras.optimizers.get(settings.optimizer)
     optimizer.learning_rate = settings.first_learning_rate
-    steps = math.ceil(len(task.y) / settings.batch_size) if whole_epoch else 1
+    steps = math.ceil(len(work.y) / settings.batch_size) if whole_epoch else 1
     model.compile(optimizer, "sparse_categorical_crossentropy", steps_per_execution=steps)
-    return lambda: model.fit(task.x, task.y, batch_size=settings.batch_size, verbose=0)
+    return lambda: model.fit(work.x, work.y, batch_size=settings.batch_size, verbose=0)
 
 
-def _pytorch(task: Task) -> Callable[[], object]:
-    from edgefed.bench.epoch_torch import torch_epoch
+def _pytorch(work: EpochWork) -> Callable[[], object]:
+    from edgefed.bench.peers.torch_epoch import torch_epoch
 
-    trainable = int(Plan.from_bytes(task.compiled.plan).layout.trainable().sum())
-    return torch_epoch(task.settings, task.x, task.y, trainable)
+    trainable = int(Plan.from_bytes(work.compiled.plan).layout.trainable().sum())
+    return torch_epoch(work.settings, work.x, work.y, trainable)
 
 
-def _sgemm(task: Task) -> Callable[[], object]:
+def _sgemm(work: EpochWork) -> Callable[[], object]:
     a, b, product = np.ones((3, _SGEMM_SIDE, _SGEMM_SIDE), np.float32)
     return lambda: [np.matmul(a, b, out=product) for _ in range(_SGEMM_PRODUCTS)]
 
 
-_ENGINES: dict[str, Callable[[Task], Callable[[], object]]] = {
+_ENGINES: dict[str, Callable[[EpochWork], Callable[[], object]]] = {
     "plan": _plan,
     "keras": _keras,
     "keras_steps_per_execution": functools.partial(_keras, whole_epoch=True),
@@ -91,7 +91,7 @@ def _epoch(engine: str, path: Path) -> Callable[[], object]:
     x = random.standard_normal((rows, *schema.shape), np.float32)
     y = random.integers(len(schema.classes), size=rows, dtype=np.int32)
     compiled = msgspec.msgpack.decode(path.read_bytes(), type=Compiled)
-    return _ENGINES[engine](Task(settings, compiled, path.parent, x, y))
+    return _ENGINES[engine](EpochWork(settings, compiled, path.parent, x, y))
 
 
 def main(engine: str) -> None:
