@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from edgefed_common.batches import epoch_chunks
 from edgefed_common.engine import CancelledError, Instructions, Rows
+from edgefed_common.epoch import epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask, flatten
 from edgefed_common.plan import MOMENTUM, Plan

@@ -64,7 +64,7 @@ def run_in_child(job: Job) -> bytes:
         # In a session of its own, the terminal's Ctrl-C does not reach it. It ends when its
         # standard input closes, which this process's death brings about too.
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "edgefed_models.child", str(request.fileno())],
+            [sys.executable, "-P", "-m", "edgefed_models.keras_process", str(request.fileno())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

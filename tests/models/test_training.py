@@ -150,7 +150,7 @@ def test_frozen_layers_do_not_move_or_decay():
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    from edgefed_common.batches import epoch_chunks
+    from edgefed_common.epoch import epoch_chunks
 
     plan = Built(model_of(SEQUENCE, layer("Dropout", 0.25))).plan
     (chunk,) = epoch_chunks(plan, random_rows(2000, SEQUENCE), Instructions(1, 0.1, 0), 0)

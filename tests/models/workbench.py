@@ -19,7 +19,7 @@ CLASSES = 3
 
 def run_job_here(job):
     """The child process's work, without importing TensorFlow again for each model."""
-    from edgefed_models.child.work import do
+    from edgefed_models.keras_process.work import do
 
     return do(job)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from edgefed_common.batches import Chunk, epoch_chunks
 from edgefed_common.engine import CancelledError, Instructions, Rows
+from edgefed_common.epoch import Chunk, epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.litert.runtime import Graph, padded

@@ -22,7 +22,7 @@ from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.settings import Settings
 from edgefed_models import tuning
-from edgefed_models.child.work import do
+from edgefed_models.keras_process.work import do
 from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.bundling import NoBundleError, build_bundle
 from edgefed_server.records import Score

@@ -24,7 +24,7 @@ def main() -> None:
     os.dup2(2, 1)
     # Keras imports these if they happen to be installed, at a cost of 160 MB and 2 s.
     sys.modules.update(dict.fromkeys(("matplotlib", "pandas", "scipy", "sklearn")))  # type: ignore[arg-type]
-    from edgefed_models.child.work import do
+    from edgefed_models.keras_process.work import do
 
     try:
         answer = Answer(result=do(job))

@@ -12,8 +12,8 @@ import numpy as np
 from edgefed_common.errors import InputError
 from edgefed_models import keras_file
 from edgefed_models.architecture import Architecture, Node
-from edgefed_models.child.describe import trace
 from edgefed_models.jobs import Describe
+from edgefed_models.keras_process.describe import trace
 
 _NEW_CLASS_HANDICAP = 1.0
 """How far a new class's logit starts below the mean of the old ones."""

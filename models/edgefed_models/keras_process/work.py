@@ -6,9 +6,9 @@ import msgspec
 from edgefed_common.layout import flatten
 from edgefed_models import layers
 from edgefed_models.architecture import Blueprint
-from edgefed_models.child import built_in, converter, own_model
-from edgefed_models.child.describe import describe
 from edgefed_models.jobs import Convert, Describe, Job, Schedule
+from edgefed_models.keras_process import built_in, converter, own_model
+from edgefed_models.keras_process.describe import describe
 
 
 def do(job: Job) -> bytes:
