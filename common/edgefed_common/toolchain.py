@@ -23,8 +23,6 @@ class Compiled(msgspec.Struct, frozen=True):
     """The starting model as a `.keras` file, for the Keras engine and for export."""
     weights: bytes
     """The starting weights: little-endian float32, in the order of the plan's layout."""
-    sparsity: tuple[float, ...] = ()
-    """The share of each kernel that is zero after each round, from round 0. Empty: no pruning."""
     export_template: bytes = b""
     """The toolchain's own notes for `export`."""
 

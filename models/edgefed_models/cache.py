@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _MAX_BYTES = 512 * 2**20
 _DIGEST_BYTES = 32
-_LIBRARIES = ("ai-edge-litert", "keras", "tensorflow", "tensorflow-model-optimization")
+_LIBRARIES = ("ai-edge-litert", "keras", "tensorflow")
 
 
 @functools.cache

@@ -30,14 +30,7 @@ class Convert(msgspec.Struct, frozen=True, tag=True):
     keras: bytes
 
 
-class Schedule(msgspec.Struct, frozen=True, tag=True):
-    """The share of the target sparsity that is reached in each round up to `end_round`."""
-
-    gradual: bool
-    end_round: int
-
-
-Job = Describe | Convert | Schedule
+Job = Describe | Convert
 
 
 class Answer(msgspec.Struct, frozen=True):

@@ -1,7 +1,6 @@
 """The server's `Toolchain`, on Keras. Importing it does not import TensorFlow."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import msgspec
@@ -18,14 +17,14 @@ from edgefed_models.architecture import Architecture, Blueprint
 from edgefed_models.cache import cached
 from edgefed_models.catalogue import read_model
 from edgefed_models.initializers import starting_weights
-from edgefed_models.jobs import Convert, Describe, Job, Schedule, run_in_child
+from edgefed_models.jobs import Convert, Describe, Job, run_in_child
 from edgefed_models.quantize import quantize
 
 _TEMPLATE_VERSION = 1
 
 
 class KerasToolchain:
-    """TensorFlow starts only for a model or a pruning schedule that the cache has not seen."""
+    """TensorFlow starts only for a model that the cache has not seen."""
 
     def __init__(self, run_job: Callable[[Job], bytes] = run_in_child) -> None:
         self._run_job = run_job
@@ -45,7 +44,6 @@ class KerasToolchain:
             plan=plan,
             keras=keras_file.with_weights(blueprint.keras, architecture, weights),
             weights=weights.tobytes(),
-            sparsity=self._sparsity(settings),
             export_template=bytes([_TEMPLATE_VERSION]) + msgspec.msgpack.encode(architecture),
         )
 
@@ -102,17 +100,6 @@ class KerasToolchain:
             if not alike.converted and (weights := keras_file.weights_in(job.file, alike)):
                 return msgspec.structs.replace(alike, weights=weights)
         return msgspec.msgpack.decode(cached(job, run_once), type=Blueprint)
-
-    def _sparsity(self, settings: Settings) -> tuple[float, ...]:
-        if not settings.prune:
-            return ()
-        gradual = settings.prune_schedule == "gradual"
-        # Rounded first, because 0.07 * 100 is a hair above 7.
-        end_round = max(math.ceil(round(settings.prune_end * settings.rounds, 9)), 1)
-        job = Schedule(gradual, end_round if gradual else 1)
-        shares = msgspec.msgpack.decode(cached(job, lambda: self._run_job(job)), type=list[float])
-        shares += shares[-1:] * (settings.rounds + 1 - len(shares))
-        return tuple(share * settings.prune for share in shares)
 
 
 def _architecture(compiled: Compiled) -> Architecture:

@@ -25,10 +25,21 @@ class Compression:
 
     settings: Settings
     layout: Layout
-    sparsity: tuple[float, ...]
+
+    def sparsity(self, round_number: int) -> float:
+        """The share of each kernel that is zero: Zhu and Gupta, "To prune, or not to prune", 2017.
+
+        It is reckoned in float32, as tensorflow-model-optimization's PolynomialDecay is.
+        """
+        if self.settings.prune_schedule == "constant":
+            return self.settings.prune
+        # Rounded first, because 0.07 * 100 is a hair above 7.
+        end = max(math.ceil(round(self.settings.prune_end * self.settings.rounds, 9)), 1)
+        left = np.float32(1) - np.float32(min(round_number, end)) / np.float32(end)
+        return self.settings.prune * float(np.float32(1) - np.float32(float(left) ** 3))
 
     def pruned(self, round_number: int) -> bool:
-        return bool(self.sparsity) and self.sparsity[round_number] > 0
+        return self.sparsity(round_number) > 0
 
     def clustered(self, round_number: int) -> bool:
         start = self.settings.cluster_start
@@ -38,7 +49,7 @@ class Compression:
 
     def complete(self, round_number: int) -> bool:
         """Whether this round's model has all the compression that was asked for."""
-        pruned = not self.sparsity or self.sparsity[round_number] >= self.sparsity[-1]
+        pruned = self.sparsity(round_number) >= self.settings.prune
         return pruned and (not self.settings.clusters or self.clustered(round_number))
 
     def update_encoding(self, round_number: int) -> Encoding:
@@ -57,7 +68,7 @@ class Compression:
                 if round_number and self.pruned(round_number - 1):
                     # Noise and server momentum reach even the weights that no device moved.
                     weights[span][last_model[span] == 0] = 0
-                weights[span] = prune(weights[span], self.sparsity[round_number])
+                weights[span] = prune(weights[span], self.sparsity(round_number))
         model = weights.copy()
         if self.clustered(round_number):
             for span in self.layout.kernels():

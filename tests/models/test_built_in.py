@@ -98,22 +98,3 @@ def test_each_phase_graph_adds_work_to_the_one_before():
     seconds = time_phases(built.plan, graphs, built.weights, repeats=3)
     assert list(seconds) == list(graphs)
     assert seconds["forward"] > 0 and min(seconds.values()) >= 0
-
-
-def test_gradual_pruning_follows_the_cubic_of_zhu_and_gupta():
-    sparsity = Built("mlp", (4, 3), 2, prune=0.75, rounds=9, prune_end=0.5).compiled.sparsity
-    expected = [0.75 * (1 - (1 - min(number / 5, 1)) ** 3) for number in range(10)]
-    assert sparsity == pytest.approx(expected, abs=1e-6)
-    assert sparsity[5:] == (0.75,) * 5
-
-
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({"prune": 0.3, "prune_schedule": "constant", "rounds": 3}, (0.3,) * 4),
-        ({"prune": 0.3, "rounds": 1, "prune_end": 1.0}, (0.0, 0.3)),
-        ({"rounds": 3}, ()),
-    ],
-)
-def test_the_pruning_schedule_ends_on_its_target(settings, expected):
-    assert Built("mlp", (4, 3), 2, **settings).compiled.sparsity == expected

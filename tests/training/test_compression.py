@@ -27,6 +27,37 @@ def wrapped(wrap, kernel):
     return layer
 
 
+def schedule(**values):
+    compression = Compression(Settings(**values), Layout(()))
+    return [compression.sparsity(number) for number in range(values["rounds"] + 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("tensorflow")
+@pytest.mark.parametrize(
+    ("rounds", "prune_end", "end_step"), [(1, 1.0, 1), (9, 0.5, 5), (100, 0.07, 7), (400, 0.9, 360)]
+)
+def test_gradual_pruning_follows_the_librarys_schedule_to_the_bit(rounds, prune_end, end_step):
+    from tensorflow_model_optimization.sparsity import keras as library
+
+    theirs = library.PolynomialDecay(0.0, 0.5, begin_step=0, end_step=end_step, frequency=1)
+    expected = [float(theirs(step)[1]) for step in range(rounds + 1)]
+    assert schedule(prune=0.5, rounds=rounds, prune_end=prune_end) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({"prune": 0.3, "prune_schedule": "constant", "rounds": 3}, [0.3] * 4),
+        ({"prune": 0.75, "rounds": 3, "prune_end": 0.5}, [0, 0.75 * 7 / 8, 0.75, 0.75]),
+        ({"rounds": 3}, [0] * 4),
+    ],
+)
+def test_the_pruning_schedule_ends_on_its_target(values, expected):
+    assert schedule(**values) == expected
+
+
+@pytest.mark.slow
 @pytest.mark.xdist_group("tensorflow")
 @pytest.mark.parametrize("sparsity", [0.25, 0.75, 0.9])
 def test_pruning_zeroes_the_weights_that_the_library_does(sparsity):
@@ -41,6 +72,7 @@ def test_pruning_zeroes_the_weights_that_the_library_does(sparsity):
     np.testing.assert_array_equal(prune(kernel, sparsity), layer.layer.kernel.numpy().ravel())
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("tensorflow")
 @pytest.mark.parametrize("clusters", [3, 16])
 def test_clustering_assigns_as_the_library_does_and_fits_at_least_as_well(clusters):
@@ -69,9 +101,7 @@ def test_pruning_and_clustering_compose_and_leave_biases_alone(seed, size, spars
     layout = Layout(
         (TensorSpec("kernel", (size,), True, True), TensorSpec("bias", (4,), True, False))
     )
-    compression = Compression(
-        Settings(rounds=2, prune=sparsity, clusters=clusters), layout, (0, sparsity, sparsity)
-    )
+    compression = Compression(Settings(rounds=2, prune=sparsity, clusters=clusters), layout)
     start = kernel_of(seed, size + 4)
     weights, first = compression.project(start, start, 1)
     noisy = weights + 10 * kernel_of(seed + 1, size + 4)

@@ -6,7 +6,7 @@ import msgspec
 from edgefed_common.layout import flatten
 from edgefed_models import layers
 from edgefed_models.architecture import Blueprint
-from edgefed_models.jobs import Convert, Describe, Job, Schedule
+from edgefed_models.jobs import Convert, Describe, Job
 from edgefed_models.keras_process import built_in, converter, own_model
 from edgefed_models.keras_process.describe import describe
 
@@ -19,8 +19,6 @@ def do(job: Job) -> bytes:
             return msgspec.msgpack.encode(_blueprint(job))
         case Convert():
             return converter.inference_file(own_model.load(job.keras))
-        case Schedule():
-            return msgspec.msgpack.encode(_pruning_shares(job))
 
 
 def _blueprint(job: Describe) -> Blueprint:
@@ -32,18 +30,3 @@ def _blueprint(job: Describe) -> Blueprint:
     if unknown := layers.unsupported(architecture, training=False):
         converted = converter.evaluation_graph(model, architecture.layout, unknown)
     return Blueprint(architecture, content, flatten(model.get_weights()).tobytes(), converted)
-
-
-def _pruning_shares(job: Schedule) -> list[float]:
-    """Both schedules are proportional to their target, so one curve serves every target."""
-    import tensorflow_model_optimization as tfmot
-
-    pruning = tfmot.sparsity.keras
-    target = 0.5
-    if job.gradual:
-        schedule = pruning.PolynomialDecay(
-            0.0, target, begin_step=0, end_step=job.end_round, frequency=1
-        )
-    else:
-        schedule = pruning.ConstantSparsity(target, begin_step=0, frequency=1)
-    return [float(schedule(step)[1]) / target for step in range(job.end_round + 1)]

@@ -80,7 +80,7 @@ class _Session:
             host.publisher.check(setup.schema)
         plan = Plan.from_bytes(setup.compiled.plan)
         self.layout = plan.layout
-        self.compression = Compression(self.settings, plan.layout, setup.compiled.sparsity)
+        self.compression = Compression(self.settings, plan.layout)
         self.devices = Devices(host, setup, roll, self.compression)
         self.rows = ServerRows.open(host, setup, plan)
         self.exporter = Exporter(host, setup, roll, self.devices, self.rows)
