@@ -39,12 +39,13 @@ class Variable(msgspec.Struct, frozen=True):
 
 
 class Architecture(msgspec.Struct, frozen=True):
-    """The last node gives the classes' probabilities."""
+    """The last node ends in the loss's activation."""
 
     input_shape: tuple[int, ...]
     nodes: tuple[Node, ...]
     layout: Layout
     variables: tuple[Variable, ...]
+    loss: str = "cross_entropy"
 
 
 class Blueprint(msgspec.Struct, frozen=True):

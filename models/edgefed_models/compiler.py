@@ -21,6 +21,7 @@ from edgefed_models.graph.tensor import (
     sign,
 )
 from edgefed_models.graph.writer import write
+from edgefed_models.losses import LOSSES
 from edgefed_models.optimizers import OPTIMIZERS, Slots
 
 # A small model's step is so short that calling it from Python shows, so it also gets a graph of
@@ -85,7 +86,7 @@ def _evaluation_graph(architecture: Architecture) -> bytes:
     widest = max(math.prod(node.shape) for node in architecture.nodes)
     rows = min(max(_EVALUATION_VALUES // widest, _EVALUATION_ROWS[0]), _EVALUATION_ROWS[-1])
     logits = layers.logits(architecture, placeholder("x", rows, *architecture.input_shape), weights)
-    return write({"log_probabilities": logits.map("LOG_SOFTMAX")})
+    return write(LOSSES[architecture.loss].evaluation(logits))
 
 
 @dataclass
@@ -129,12 +130,11 @@ class _Steps:
 
     def outputs(self) -> dict[str, Tensor]:
         # LOG_SOFTMAX is not on XNNPACK. Once, at the end, it does not split the graph.
-        log_probabilities = concatenate(self.logits, 0).map("LOG_SOFTMAX")
+        loss = LOSSES[self.architecture.loss].total(concatenate(self.logits, 0), self.targets)
         carried = {"weights": self.weights, **self.slots}
         if self.state.op != "input":
             carried["state"] = self.state
-        outputs = {NEXT + name: tensor for name, tensor in carried.items()}
-        return outputs | {"loss": -(log_probabilities * self.targets).sum(0, 1)}
+        return {NEXT + name: tensor for name, tensor in carried.items()} | {"loss": loss}
 
     def _find_dropouts(self) -> tuple[Dropout, ...]:
         layout = self.architecture.layout
@@ -156,8 +156,7 @@ class _Steps:
         logits = layers.logits(architecture, x, weights, training)
         self.logits.append(logits)
 
-        # The loss is -Σ targets · log softmax(logits), and this is its gradient.
-        slope = logits.map("SOFTMAX") * row_weights - targets
+        slope = LOSSES[architecture.loss].slope(logits, targets, row_weights)
         flat = [tensor.reshape(-1) for tensor in trained]
         found = dict(zip(trained, gradients(logits, slope, flat), strict=True))
         for weight, variable in zip(weights, architecture.variables, strict=True):

@@ -10,7 +10,9 @@ from edgefed_models.architecture import Architecture
 from edgefed_models.graph.flatbuffer import File
 from edgefed_models.graph.tensor import Tensor, ancestors, apply, constant, placeholder
 from edgefed_models.graph.writer import write
+from edgefed_models.layers.activations import activate
 from edgefed_models.layers.window import Window
+from edgefed_models.losses import LOSSES
 from edgefed_models.quantize import INT8_OPERATORS
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
@@ -20,7 +22,7 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 def float32_file(architecture: Architecture, weights: Floats) -> bytes:
     tensors = [constant(tensor) for tensor in architecture.layout.split(weights)]
     logits = layers.logits(architecture, placeholder("x", 1, *architecture.input_shape), tensors)
-    y = _fused(logits.map("SOFTMAX"))
+    y = _fused(activate(logits, LOSSES[architecture.loss].activation))
     # A microcontroller cannot run these, and the message that says so names their layer.
     floating = [t for t in ancestors([y]) if t.inputs and t.op not in INT8_OPERATORS]
     return write({"y": y}, open_batch=True, named=floating)

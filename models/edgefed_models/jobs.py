@@ -16,6 +16,7 @@ class Describe(msgspec.Struct, frozen=True, tag=True):
 
     shape: tuple[int, ...]
     classes: int
+    loss: str = "cross_entropy"
     vocabulary: int = 0
     name: str = ""
     """A built-in model's name, unless `file` has the content of a `.keras` file."""

@@ -10,6 +10,7 @@ from keras import layers
 
 from edgefed_common.errors import InputError
 from edgefed_models.jobs import Describe
+from edgefed_models.losses import LOSSES
 
 # The BLOND and FEMNIST models are those of Woisetschläger et al., "FLEdge", 2023, appendix A.2.
 _RESNET_FILTERS = (28, 42, 63, 94)
@@ -118,5 +119,5 @@ _BODIES: dict[str, Callable[[Any, Describe], Any]] = {
 
 def build(job: Describe) -> Any:
     x = keras.Input(job.shape)
-    y = layers.Dense(job.classes, activation="softmax")(_BODIES[job.name](x, job))
+    y = layers.Dense(job.classes, LOSSES[job.loss].activation)(_BODIES[job.name](x, job))
     return keras.Model(x, y, name=job.name)

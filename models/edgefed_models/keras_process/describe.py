@@ -22,7 +22,7 @@ _MAX_MOMENTUM = 0.999
 """At 1 the moving statistics would never move, and at more than this float32 loses their steps."""
 
 
-def describe(model: Any, *, random_start: bool) -> tuple[Architecture, bytes]:
+def describe(model: Any, loss: str, *, random_start: bool) -> tuple[Architecture, bytes]:
     """The model as data, and as a `.keras` file whose weights are yet to be filled in."""
     momenta: dict[int, float] = {}
     for layer in _updated_normalizations(model, model.inputs[0].shape[1:]):
@@ -49,7 +49,7 @@ def describe(model: Any, *, random_start: bool) -> tuple[Architecture, bytes]:
     if not any(spec.trainable for spec in specs):
         raise InputError("it has no trainable weights; unfreeze at least one layer")
     shape = tuple(model.inputs[0].shape[1:])
-    return Architecture(shape, tuple(nodes), Layout(tuple(specs)), tuple(variables)), content
+    return Architecture(shape, tuple(nodes), Layout(tuple(specs)), tuple(variables), loss), content
 
 
 def _is_kernel(weight: Any) -> bool:

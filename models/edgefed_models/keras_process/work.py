@@ -24,7 +24,7 @@ def do(job: Job) -> bytes:
 def _blueprint(job: Describe) -> Blueprint:
     model = own_model.fitted(own_model.load(job.file), job) if job.file else built_in.build(job)
     own_model.check_size(model)
-    architecture, content = describe(model, random_start=not job.file)
+    architecture, content = describe(model, job.loss, random_start=not job.file)
     own_model.check_tokens(architecture, job)
     converted = b""
     if unknown := layers.unsupported(architecture, training=False):

@@ -21,7 +21,7 @@ _LAYERS: dict[str, Callable[[Call], Tensor]] = (
 def logits(
     architecture: Architecture, x: Tensor, weights: list[Tensor], training: Training | None = None
 ) -> Tensor:
-    """The model's output before its closing softmax."""
+    """The model's output before its closing activation."""
     values = [x]
     for node in architecture.nodes:
         inputs = [values[index] for index in node.inputs]
