@@ -27,7 +27,7 @@ class Compiled(msgspec.Struct, frozen=True):
     """The toolchain's own notes for `export`."""
 
 
-class Exported(msgspec.Struct, frozen=True):
+class FloatFiles(msgspec.Struct, frozen=True):
     """The files take one scaled row and give the classes' probabilities."""
 
     keras: bytes
@@ -44,7 +44,7 @@ class Toolchain(Protocol):
         """The training step cut after each phase, for a device to time."""
         ...
 
-    def export(self, compiled: Compiled, weights: Floats) -> Exported: ...
+    def export(self, compiled: Compiled, weights: Floats) -> FloatFiles: ...
 
     def quantize(self, float32: bytes, ranges: Ranges) -> bytes:
         """The full-int8 form of an exported float32 file."""

@@ -12,13 +12,14 @@ from typing import Any
 
 import msgspec
 
-from edgefed_common import layout, plan
+import edgefed_common
 from edgefed_common.files import cache_folder, write_atomically
 
 log = logging.getLogger(__name__)
 
 _MAX_BYTES = 512 * 2**20
 _DIGEST_BYTES = 32
+_SHARED_SOURCES = ("keras_graph.py", "layout.py", "litert/flatbuffer.py", "plan.py")
 _LIBRARIES = ("ai-edge-litert", "keras", "tensorflow")
 
 
@@ -26,8 +27,8 @@ _LIBRARIES = ("ai-edge-litert", "keras", "tensorflow")
 def _toolchain_digest() -> bytes:
     """Changes whenever the code or a library that makes the entries does."""
     digest = hashlib.sha256()
-    formats = [Path(str(module.__file__)) for module in (layout, plan)]
-    for source in [*formats, *sorted(Path(__file__).parent.rglob("*.py"))]:
+    shared = [Path(edgefed_common.__file__).parent / name for name in _SHARED_SOURCES]
+    for source in [*shared, *sorted(Path(__file__).parent.rglob("*.py"))]:
         digest.update(source.read_bytes())
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -12,8 +12,8 @@ from edgefed_common.settings import Optimizer
 from edgefed_models import layers
 from edgefed_models.architecture import Architecture, Blueprint
 from edgefed_models.graph.gradients import gradients
-from edgefed_models.graph.tensor import (
-    Tensor,
+from edgefed_models.graph.symbol import (
+    Symbol,
     ancestors,
     concatenate,
     constant,
@@ -67,7 +67,7 @@ def compile_phases(
     return {phase: write(cut) for phase, cut in zip(PHASES, cuts, strict=True)}
 
 
-def _unpacked(flat: Tensor, specs: Sequence[TensorSpec]) -> list[Tensor]:
+def _unpacked(flat: Symbol, specs: Sequence[TensorSpec]) -> list[Symbol]:
     tensors, start = [], 0
     for spec in specs:
         tensors.append(flat.slice(0, start, start + spec.size).reshape(*spec.shape or [1]))
@@ -75,7 +75,7 @@ def _unpacked(flat: Tensor, specs: Sequence[TensorSpec]) -> list[Tensor]:
     return tensors
 
 
-def _packed(tensors: Sequence[Tensor]) -> Tensor:
+def _packed(tensors: Sequence[Symbol]) -> Symbol:
     return concatenate([tensor.reshape(-1) for tensor in tensors], 0)
 
 
@@ -108,7 +108,7 @@ class _Steps:
         self.weights = placeholder("weights", size)
         self.state = placeholder("state", architecture.layout.size - size)
         self.slots: Slots = {}
-        self.logits: list[Tensor] = []
+        self.logits: list[Symbol] = []
 
         self.anchor = placeholder("anchor", size)
         self.mu = placeholder("proximal_mu", 1)
@@ -128,7 +128,7 @@ class _Steps:
         for batch in zip(*(tensor.split(0, self.count) for tensor in inputs), strict=True):
             self._step(*batch)
 
-    def outputs(self) -> dict[str, Tensor]:
+    def outputs(self) -> dict[str, Symbol]:
         # LOG_SOFTMAX is not on XNNPACK. Once, at the end, it does not split the graph.
         loss = LOSSES[self.architecture.loss].total(concatenate(self.logits, 0), self.targets)
         carried = {"weights": self.weights, **self.slots}
@@ -146,7 +146,7 @@ class _Steps:
         return tuple(probe.dropouts)
 
     def _step(
-        self, x: Tensor, targets: Tensor, row_weights: Tensor, present: Tensor, keep: Tensor
+        self, x: Symbol, targets: Symbol, row_weights: Symbol, present: Symbol, keep: Symbol
     ) -> None:
         architecture = self.architecture
         trained, fixed = _unpacked(self.weights, self.trained), _unpacked(self.state, self.fixed)

@@ -5,17 +5,16 @@ from collections import Counter
 import numpy as np
 
 from edgefed_common.layout import Floats
+from edgefed_common.litert.flatbuffer import TfliteFile
 from edgefed_models import layers
 from edgefed_models.architecture import Architecture
-from edgefed_models.graph.flatbuffer import File
-from edgefed_models.graph.tensor import Tensor, ancestors, apply, constant, placeholder
+from edgefed_models.graph.symbol import Symbol, ancestors, apply, constant, placeholder
 from edgefed_models.graph.writer import write
 from edgefed_models.layers.activations import activate
-from edgefed_models.layers.window import Window
+from edgefed_models.layers.stencil import Stencil
 from edgefed_models.losses import LOSSES
-from edgefed_models.quantize import INT8_OPERATORS
+from edgefed_models.quantize import CHANNEL_AXES, INT8_OPERATORS
 
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
@@ -30,7 +29,7 @@ def float32_file(architecture: Architecture, weights: Floats) -> bytes:
 
 def float16_file(float32: bytes) -> bytes:
     """The same model with its weights stored as float16. It still computes in float32."""
-    file = File(float32)
+    file = TfliteFile(float32)
     operators, file.graph.operators = file.graph.operators, []
     for index in range(len(file.graph.tensors)):
         values = file.floats(index)
@@ -42,12 +41,12 @@ def float16_file(float32: bytes) -> bytes:
     return file.to_bytes()
 
 
-def _fused(output: Tensor) -> Tensor:
+def _fused(output: Symbol) -> Symbol:
     """Fold batch normalisation and ReLU into the operators before them, as int8 kernels expect."""
     tensors = ancestors([output])
     uses = Counter(source for tensor in tensors for source in tensor.inputs)
-    new: dict[Tensor, Tensor] = {}
-    shared: set[Tensor] = set()
+    new: dict[Symbol, Symbol] = {}
+    shared: set[Symbol] = set()
     for tensor in tensors:
         inputs = [new[source] for source in tensor.inputs]
         if not inputs:
@@ -68,11 +67,11 @@ def _fused(output: Tensor) -> Tensor:
     return new[output]
 
 
-def _unshaped(tensor: Tensor) -> Tensor:
+def _unshaped(tensor: Symbol) -> Symbol:
     return tensor.inputs[0] if tensor.op == "RESHAPE" else tensor
 
 
-def _channel_values(tensor: Tensor) -> Floats | None:
+def _channel_values(tensor: Symbol) -> Floats | None:
     """The constant that an ADD or MUL applies, if it has one value for each channel or for all."""
     if tensor.op not in ("ADD", "MUL") or not tensor.inputs[1].is_constant:
         return None
@@ -82,14 +81,14 @@ def _channel_values(tensor: Tensor) -> Floats | None:
     return np.broadcast_to(values.value, tensor.shape[-1:])
 
 
-def _absorbed(before: Tensor, tensor: Tensor) -> Tensor | None:
+def _absorbed(before: Symbol, tensor: Symbol) -> Symbol | None:
     """`before` changed so that it does the work of `tensor` too, if it can."""
     if "activation" in before.options:
         return None
-    if tensor.op in ("RELU", "RELU6") and before.op in (*_WEIGHTED, "ADD"):
+    if tensor.op in ("RELU", "RELU6") and before.op in (*CHANNEL_AXES, "ADD"):
         return apply(before.op, before.inputs, before.shape, **before.options, activation=tensor.op)
     values = _channel_values(tensor)
-    if values is None or before.op not in _WEIGHTED or before.shape[-1] != len(values):
+    if values is None or before.op not in CHANNEL_AXES or before.shape[-1] != len(values):
         return None
     x, kernel, bias = before.inputs
     if tensor.op == "ADD":
@@ -102,7 +101,7 @@ def _absorbed(before: Tensor, tensor: Tensor) -> Tensor | None:
     return apply(before.op, [x, kernel, bias], before.shape, **before.options)
 
 
-def _channel_scaling(x: Tensor, tensor: Tensor) -> Tensor | None:
+def _channel_scaling(x: Symbol, tensor: Symbol) -> Symbol | None:
     """A factor for each channel as a 1x1 depthwise convolution, which int8 scales by channel."""
     values = _channel_values(tensor)
     if values is None or tensor.op != "MUL" or tensor.inputs[1].size == 1:
@@ -110,5 +109,5 @@ def _channel_scaling(x: Tensor, tensor: Tensor) -> Tensor | None:
     channels = len(values)
     image = x if len(x.shape) == 4 else x.reshape(x.shape[0], 1, -1, channels)
     constants = [constant(values.reshape(1, 1, 1, -1)), constant(np.zeros(channels))]
-    pixel = Window((1, 1), (1, 1), (1, 1), "valid")
+    pixel = Stencil((1, 1), (1, 1), (1, 1), "valid")
     return pixel.native("DEPTHWISE_CONV_2D", image, constants, channels)

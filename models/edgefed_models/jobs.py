@@ -34,7 +34,7 @@ class Convert(msgspec.Struct, frozen=True, tag=True):
 Job = Describe | Convert
 
 
-class Answer(msgspec.Struct, frozen=True):
+class JobResult(msgspec.Struct, frozen=True):
     result: bytes = b""
     refusal: str = ""
 
@@ -78,7 +78,7 @@ def run_in_child(job: Job) -> bytes:
             killed = child.returncode == -9 or not lines
             cause = "it was killed, perhaps for lack of memory" if killed else lines[-1]
             raise EdgefedError(f"TensorFlow failed on the model: {cause}")
-    answer = msgspec.msgpack.decode(output, type=Answer)
+    answer = msgspec.msgpack.decode(output, type=JobResult)
     if answer.refusal:
         raise InputError(answer.refusal)
     return answer.result

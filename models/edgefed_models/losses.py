@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from edgefed_models.graph.tensor import Tensor
+from edgefed_models.graph.symbol import Symbol
 
 
 class Loss(NamedTuple):
     activation: str
-    """The output layer's, as Keras names it. Exported files end in it."""
-    evaluation: Callable[[Tensor], dict[str, Tensor]]
+    """The output layer's, as Keras names it. FloatFiles files end in it."""
+    evaluation: Callable[[Symbol], dict[str, Symbol]]
     """From logits to the output of a plan's evaluation graph."""
-    total: Callable[[Tensor, Tensor], Tensor]
+    total: Callable[[Symbol, Symbol], Symbol]
     """From logits and targets to the loss of all their rows."""
-    slope: Callable[[Tensor, Tensor, Tensor], Tensor]
+    slope: Callable[[Symbol, Symbol, Symbol], Symbol]
     """From logits, targets and the rows' weights to that loss's gradient for the logits."""
 
 

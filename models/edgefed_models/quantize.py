@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats
+from edgefed_common.litert.flatbuffer import TfliteFile
 from edgefed_common.toolchain import Ranges
-from edgefed_models.graph.flatbuffer import File
 
 _Grid = tuple[float, int]
 """A scale and a zero point."""
 
-_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
+CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 _SAME_GRID = {
     *("RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "PAD", "GATHER", "CONCATENATION"),
     *("MAX_POOL_2D", "AVERAGE_POOL_2D", "REDUCE_MAX"),
@@ -32,7 +32,7 @@ _FIXED_GRIDS: dict[str, _Grid] = {
     "TANH": (1 / 128, 0),
 }
 
-INT8_OPERATORS = {*_CHANNEL_AXES, *_SAME_GRID, *_OWN_GRID, *_FIXED_GRIDS}
+INT8_OPERATORS = {*CHANNEL_AXES, *_SAME_GRID, *_OWN_GRID, *_FIXED_GRIDS}
 
 _MAX_CLUSTERS = 255
 _MAX_CHANNEL_SPREAD = 32
@@ -43,7 +43,7 @@ _LEAST_SCALE = np.float32(1e-12)
 
 
 def quantize(float32: bytes, ranges: Ranges) -> bytes:
-    return _Quantizer(File(float32), ranges).run()
+    return _Quantizer(TfliteFile(float32), ranges).run()
 
 
 def _parameters(scales: ArrayLike, zero_point: int = 0, axis: int = 0) -> Any:
@@ -76,7 +76,7 @@ def _kernel_scales(kernel: Floats, axis: int) -> Floats:
 
 
 class _Quantizer:
-    def __init__(self, file: File, ranges: Ranges) -> None:
+    def __init__(self, file: TfliteFile, ranges: Ranges) -> None:
         self.file = file
         self.ranges = ranges
         self.operators, file.graph.operators = file.graph.operators, []
@@ -104,7 +104,7 @@ class _Quantizer:
 
     def _has_int8_form(self, operator: Any) -> bool:
         name = self.file.name_of(operator)
-        if name in _CHANNEL_AXES:
+        if name in CHANNEL_AXES:
             return all(self.file.floats(i) is not None for i in self._floats(operator.inputs[1:]))
         return name in INT8_OPERATORS and bool(self._floats(operator.outputs))
 
@@ -123,7 +123,7 @@ class _Quantizer:
         fixed: dict[int, _Grid] = {}
         for operator in filter(self._has_int8_form, self.operators):
             name = self.file.name_of(operator)
-            inputs = operator.inputs[:1] if name in _CHANNEL_AXES else operator.inputs
+            inputs = operator.inputs[:1] if name in CHANNEL_AXES else operator.inputs
             tensors = self._floats([*inputs, *operator.outputs])
             for index in tensors:
                 groups.setdefault(index, {index})
@@ -142,7 +142,7 @@ class _Quantizer:
                 self.grids.update(dict.fromkeys(group, grid))
         # A dead or diverged layer's output can be far finer than its inputs, which runtimes refuse.
         for operator in filter(self._has_int8_form, self.operators):
-            if (axis := _CHANNEL_AXES.get(self.file.name_of(operator))) is not None:
+            if (axis := CHANNEL_AXES.get(self.file.name_of(operator))) is not None:
                 scales = self._weights(operator.inputs, axis)[-1]
                 finest = self.grids[operator.inputs[0]][0] * float(scales.max()) / _MAX_RESCALE
                 scale, zero_point = self.grids[operator.outputs[0]]
@@ -161,8 +161,8 @@ class _Quantizer:
             file.graph.operators.append(operator)
             return
         (output,) = self._floats(operator.outputs)
-        if name in _CHANNEL_AXES:
-            operator.inputs = self._weighted_inputs(operator.inputs, _CHANNEL_AXES[name])
+        if name in CHANNEL_AXES:
+            operator.inputs = self._weighted_inputs(operator.inputs, CHANNEL_AXES[name])
         else:
             operator.inputs = [self._int8(i) if file.is_float(i) else i for i in operator.inputs]
         operator.outputs = [self._new_int8(output)]

@@ -11,7 +11,7 @@ from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
-from edgefed_common.toolchain import Compiled, Exported, Ranges
+from edgefed_common.toolchain import Compiled, FloatFiles, Ranges
 from edgefed_models import compiler, export, keras_file, layers
 from edgefed_models.architecture import Architecture, Blueprint
 from edgefed_models.cache import cached
@@ -59,14 +59,14 @@ class KerasToolchain:
             )
         return compiler.compile_phases(_architecture(compiled), plan.optimizer, plan.batch_size)
 
-    def export(self, compiled: Compiled, weights: Floats) -> Exported:
+    def export(self, compiled: Compiled, weights: Floats) -> FloatFiles:
         architecture = _architecture(compiled)
         keras = keras_file.with_weights(compiled.keras, architecture, weights)
         if layers.unsupported(architecture, training=False):
             float32 = self._run_job(Convert(keras))
         else:
             float32 = export.float32_file(architecture, weights)
-        return Exported(keras=keras, float32=float32, float16=export.float16_file(float32))
+        return FloatFiles(keras=keras, float32=float32, float16=export.float16_file(float32))
 
     def quantize(self, float32: bytes, ranges: Ranges) -> bytes:
         return quantize(float32, ranges)

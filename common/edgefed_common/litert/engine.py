@@ -8,7 +8,7 @@ from edgefed_common.engine import CancelledError, Instructions, Rows
 from edgefed_common.epoch import Chunk, epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask
-from edgefed_common.litert.runtime import Graph, padded
+from edgefed_common.litert.runtime import PlanGraph, padded
 from edgefed_common.plan import NEXT, Plan
 
 
@@ -19,8 +19,8 @@ class LiteRtEngine:
         self._plan = plan
         self._threads = threads
         self._trainable = plan.layout.trainable()
-        self._graphs: dict[int, Graph] = {}
-        self._evaluation: Graph | None = None
+        self._graphs: dict[int, PlanGraph] = {}
+        self._evaluation: PlanGraph | None = None
 
     def train(
         self,
@@ -47,7 +47,7 @@ class LiteRtEngine:
             "weight_decay": instructions.weight_decay,
             "proximal_mu": instructions.proximal_mu,
         }
-        prepared: set[Graph] = set()
+        prepared: set[PlanGraph] = set()
         last = None
         loss = 0.0
         for epoch in range(instructions.epochs):
@@ -72,7 +72,7 @@ class LiteRtEngine:
         return result, loss * self._plan.batch_size / max(len(rows), 1)
 
     def log_probabilities(self, weights: Floats, x: Floats) -> Floats:
-        graph = self._evaluation = self._evaluation or Graph(self._plan.evaluate, self._threads)
+        graph = self._evaluation = self._evaluation or PlanGraph(self._plan.evaluate, self._threads)
         graph.put({"weights": weights})
         size = graph.input_shapes["x"][0]
         result = np.empty((len(x), self._plan.classes), np.float32)
@@ -83,7 +83,7 @@ class LiteRtEngine:
             result[start : start + size] = graph.view("log_probabilities")[: len(part)]
         return result
 
-    def _invocations(self, chunk: Chunk) -> Iterator[tuple[Graph, dict[str, Floats]]]:
+    def _invocations(self, chunk: Chunk) -> Iterator[tuple[PlanGraph, dict[str, Floats]]]:
         """Cut a chunk into as few invocations as the plan's graphs allow."""
         plan, count = self._plan, len(chunk.labels)
         rows = count + -count % plan.batch_size
@@ -99,11 +99,11 @@ class LiteRtEngine:
         for steps in sorted(plan.train, reverse=True):
             while (stop := start + steps * plan.batch_size) <= rows:
                 if steps not in self._graphs:
-                    self._graphs[steps] = Graph(plan.train[steps], self._threads)
+                    self._graphs[steps] = PlanGraph(plan.train[steps], self._threads)
                 yield self._graphs[steps], {name: a[start:stop] for name, a in inputs.items()}
                 start = stop
 
 
-def _carried(graph: Graph) -> dict[str, Floats]:
+def _carried(graph: PlanGraph) -> dict[str, Floats]:
     names = (name for name in graph.output_names if name.startswith(NEXT))
     return {name.removeprefix(NEXT): graph.view(name) for name in names}

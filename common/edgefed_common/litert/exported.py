@@ -22,7 +22,7 @@ _MAX_TENSOR_READS = 40_000
 _MODEL_SUBGRAPHS_FIELD = _SUBGRAPH_OUTPUTS_FIELD = 2
 
 
-class _Model:
+class _OpenFile:
     def __init__(self, content: bytes, inspect: bool) -> None:
         self.lock = threading.Lock()
         interpreter = open_interpreter(content, inspect=inspect)
@@ -75,14 +75,14 @@ def _with_outputs(content: bytes, tensors: list[int]) -> bytes:
 
 
 @functools.lru_cache(maxsize=2)
-def _opened(content: bytes, inspect: bool) -> _Model:
+def _opened(content: bytes, inspect: bool) -> _OpenFile:
     try:
-        return _Model(content, inspect)
+        return _OpenFile(content, inspect)
     except (ValueError, RuntimeError) as error:
         raise EdgefedError(f"LiteRT cannot load the model: {error}") from None
 
 
-def _checked(model: _Model, x: Floats) -> Floats:
+def _checked(model: _OpenFile, x: Floats) -> Floats:
     if math.prod(x.shape[1:]) != math.prod(model.shape[1:]):
         raise EdgefedError(
             f"the model takes rows of shape {tuple(model.shape[1:])}, not {x.shape[1:]}"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgefed_common.layout import Floats
-from edgefed_common.litert.runtime import Graph
+from edgefed_common.litert.runtime import PlanGraph
 from edgefed_common.plan import PHASES, Plan
 
 
@@ -28,7 +28,7 @@ def time_phases(
         "state": weights[~trainable],
         **dict.fromkeys(("mask", "present", "keep"), 1.0),
     }
-    runners = [Graph(graphs[phase], threads) for phase in PHASES]
+    runners = [PlanGraph(graphs[phase], threads) for phase in PHASES]
     for graph in runners:
         graph.put(dict.fromkeys(graph.input_shapes, 0.0) | values)
         graph.run()

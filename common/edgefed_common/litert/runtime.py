@@ -53,7 +53,7 @@ def allocate(interpreter: Any, *, inspect: bool = False) -> None:
         interpreter.allocate_tensors()
 
 
-class Graph:
+class PlanGraph:
     """One of a plan's graphs, with its inputs and outputs by name. An input keeps its value."""
 
     def __init__(self, content: bytes, threads: int) -> None:

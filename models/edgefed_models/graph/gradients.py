@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgefed_models.graph.tensor import (
-    Tensor,
+from edgefed_models.graph.symbol import (
+    Symbol,
     ancestors,
     apply,
     concatenate,
@@ -28,13 +28,13 @@ from edgefed_models.graph.tensor import (
 class _Parts:
     """What a tensor's uses contribute to its gradient, kept apart so that they combine cheaply."""
 
-    whole: list[Tensor] = field(default_factory=list)
-    slices: dict[int, list[tuple[int, Tensor]]] = field(default_factory=lambda: defaultdict(list))
+    whole: list[Symbol] = field(default_factory=list)
+    slices: dict[int, list[tuple[int, Symbol]]] = field(default_factory=lambda: defaultdict(list))
     """By axis: where each slice starts, and its gradient."""
-    products: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    products: list[tuple[Symbol, Symbol]] = field(default_factory=list)
     """Pairs (x, g) that each stand for xᵀg. A recurrent kernel has one for each time step."""
 
-    def combined(self, of: Tensor) -> Tensor:
+    def combined(self, of: Symbol) -> Symbol:
         terms = list(self.whole)
         for axis, pieces in self.slices.items():
             terms += _placed(pieces, axis, of.shape[axis])
@@ -44,9 +44,9 @@ class _Parts:
         return total(terms)
 
 
-def _placed(pieces: list[tuple[int, Tensor]], axis: int, length: int) -> list[Tensor]:
+def _placed(pieces: list[tuple[int, Symbol]], axis: int, length: int) -> list[Symbol]:
     """Join the pieces that lie end to end, and pad each such run to the whole length."""
-    runs: list[tuple[int, int, list[Tensor]]] = []
+    runs: list[tuple[int, int, list[Symbol]]] = []
     for start, piece in sorted(pieces, key=lambda pair: pair[0]):
         stop = start + piece.shape[axis]
         if runs and runs[-1][1] == start:
@@ -57,54 +57,54 @@ def _placed(pieces: list[tuple[int, Tensor]], axis: int, length: int) -> list[Te
     return [concatenate(run, axis).pad(axis, start, length - stop) for start, stop, run in runs]
 
 
-def _transposed_product(x: Tensor, g: Tensor) -> Tensor:
+def _transposed_product(x: Symbol, g: Symbol) -> Symbol:
     """xᵀg, in the way that transposes fewer elements."""
     if x.size <= g.size + x.shape[1] * g.shape[1]:
         return matmul(x.transpose(1, 0), g)
     return matmul(g.transpose(1, 0), x).transpose(1, 0)
 
 
-def _summed_to(g: Tensor, x: Tensor) -> Tensor:
+def _summed_to(g: Symbol, x: Symbol) -> Symbol:
     """Undo the broadcasting of x."""
     shape = (1,) * (len(g.shape) - len(x.shape)) + x.shape
     return g.sum(*(axis for axis, length in enumerate(shape) if length == 1)).reshape(*x.shape)
 
 
-def _spread(g: Tensor, x: Tensor, factor: float) -> Tensor:
+def _spread(g: Symbol, x: Symbol, factor: float) -> Symbol:
     """Undo a reduction of x."""
     shape = [full // kept for full, kept in zip(x.shape, g.shape, strict=True)]
     return g * constant(np.full(shape, factor))
 
 
-def _maximum(y: Tensor, g: Tensor, first: Tensor, second: Tensor) -> list[Tensor]:
+def _maximum(y: Symbol, g: Symbol, first: Symbol, second: Symbol) -> list[Symbol]:
     # A tie goes to the first, as in TensorFlow's max pooling.
     to_second = g * sign(y - first)
     return [g - to_second, to_second]
 
 
-def _reduce_max(y: Tensor, g: Tensor, x: Tensor) -> list[Tensor]:
+def _reduce_max(y: Symbol, g: Symbol, x: Symbol) -> list[Symbol]:
     # Ties share equally, as in TensorFlow's reduce_max.
     chosen = 1.0 - sign(y - x)
     return [chosen * (g / chosen.sum(*y.options["axes"]))]
 
 
-def _concatenation(y: Tensor, g: Tensor, *parts: Tensor) -> list[Tensor]:
+def _concatenation(y: Symbol, g: Symbol, *parts: Symbol) -> list[Symbol]:
     axis = y.options["axis"]
     stops = np.cumsum([part.shape[axis] for part in parts]).tolist()
     return [g.slice(axis, *span) for span in zip([0, *stops], stops, strict=False)]
 
 
-def _pad(y: Tensor, g: Tensor, x: Tensor) -> list[Tensor]:
+def _pad(y: Symbol, g: Symbol, x: Symbol) -> list[Symbol]:
     axis, before = y.options["axis"], y.options["before"]
     return [g.slice(axis, before, before + x.shape[axis])]
 
 
-def _gather(y: Tensor, g: Tensor, table: Tensor, tokens: Tensor) -> list[Tensor]:
+def _gather(y: Symbol, g: Symbol, table: Symbol, tokens: Symbol) -> list[Symbol]:
     rows = [tokens.reshape(-1, 1), g.reshape(tokens.size, -1)]
     return [apply("SCATTER_ND", rows, table.shape)]
 
 
-def _gelu(y: Tensor, g: Tensor, x: Tensor) -> list[Tensor]:
+def _gelu(y: Symbol, g: Symbol, x: Symbol) -> list[Symbol]:
     # Φ(x) + x φ(x). LiteRT has no erf, so Φ is Abramowitz and Stegun's 26.2.17 (error < 7.5e-8).
     density = (x * x * -0.5).map("EXP") * (1 / math.sqrt(2 * math.pi))
     t = 1.0 / (x.map("ABS") * 0.2316419 + 1.0)
@@ -114,12 +114,12 @@ def _gelu(y: Tensor, g: Tensor, x: Tensor) -> list[Tensor]:
     return [g * (sign(x) * (0.5 - density * series) + 0.5 + x * density)]
 
 
-def _leaky_relu(y: Tensor, g: Tensor, x: Tensor) -> list[Tensor]:
+def _leaky_relu(y: Symbol, g: Symbol, x: Symbol) -> list[Symbol]:
     slope = y.options["slope"]
     return [g * (is_positive(x) * (1 - slope) + slope)]
 
 
-_RULES: dict[str, Callable[..., list[Tensor]]] = {
+_RULES: dict[str, Callable[..., list[Symbol]]] = {
     "ADD": lambda y, g, a, b: [_summed_to(g, a), _summed_to(g, b)],
     "SUB": lambda y, g, a, b: [_summed_to(g, a), -_summed_to(g, b)],
     "MUL": lambda y, g, a, b: [_summed_to(g * b, a), _summed_to(g * a, b)],
@@ -149,7 +149,7 @@ _RULES: dict[str, Callable[..., list[Tensor]]] = {
 }
 
 
-def gradients(output: Tensor, seed: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
+def gradients(output: Symbol, seed: Symbol, sources: Sequence[Symbol]) -> list[Symbol]:
     """The loss's gradient for each source, given `seed`, its gradient for `output`."""
     wanted = set(sources)
     oldest = min(source.serial for source in sources)
@@ -157,7 +157,7 @@ def gradients(output: Tensor, seed: Tensor, sources: Sequence[Tensor]) -> list[T
     for tensor in ancestors([output]):
         if tensor.serial > oldest and any(source in affected for source in tensor.inputs):
             affected[tensor] = None
-    parts: dict[Tensor, _Parts] = defaultdict(_Parts)
+    parts: dict[Symbol, _Parts] = defaultdict(_Parts)
     parts[output].whole.append(seed)
     for y in reversed(affected):
         if y in wanted or y not in parts:

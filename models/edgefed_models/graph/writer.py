@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgefed_models.graph.flatbuffer import File, options
-from edgefed_models.graph.tensor import Tensor, ancestors, resized
+from edgefed_common.litert.flatbuffer import TfliteFile, options
+from edgefed_models.graph.symbol import Symbol, ancestors, resized
 
 _ARITHMETIC = {"ADD": "Add", "SUB": "Sub", "MUL": "Mul", "DIV": "Div"}
 
 
 def write(
-    outputs: Mapping[str, Tensor], *, open_batch: bool = False, named: Iterable[Tensor] = ()
+    outputs: Mapping[str, Symbol], *, open_batch: bool = False, named: Iterable[Symbol] = ()
 ) -> bytes:
     """Inputs and outputs carry their names, `named` tensors their layer's, and the rest none.
 
     With `open_batch`, an interpreter may resize the input's first axis to take many rows at once.
     """
-    file = File()
-    index: dict[Tensor, int] = {}
+    file = TfliteFile()
+    index: dict[Symbol, int] = {}
     file.graph.inputs = []
     for tensor in ancestors(outputs.values()):
         if tensor.is_constant:
@@ -44,12 +44,12 @@ def write(
     return file.to_bytes()
 
 
-def _whole(tensor: Tensor) -> bool:
+def _whole(tensor: Symbol) -> bool:
     """Whether it holds integers: only token numbers do."""
     return (tensor.inputs[0] if tensor.op == "RESHAPE" else tensor).op == "CAST"
 
 
-def _arguments(tensor: Tensor, open_batch: bool) -> list[Any]:
+def _arguments(tensor: Symbol, open_batch: bool) -> list[Any]:
     """The integer constants that follow an operator's other inputs."""
     given = tensor.options
     shape = (-1, *tensor.shape[1:]) if open_batch else tensor.shape
@@ -69,7 +69,7 @@ def _arguments(tensor: Tensor, open_batch: bool) -> list[Any]:
     return []
 
 
-def _options(tensor: Tensor) -> Any:
+def _options(tensor: Symbol) -> Any:
     given = tensor.options
     fused = {
         "fusedActivationFunction": getattr(

@@ -7,7 +7,7 @@ import threading
 import msgspec
 
 from edgefed_common.errors import InputError
-from edgefed_models.jobs import Answer, Job
+from edgefed_models.jobs import Job, JobResult
 
 
 def _exit_with_parent() -> None:
@@ -27,9 +27,9 @@ def main() -> None:
     from edgefed_models.keras_process.work import do
 
     try:
-        answer = Answer(result=do(job))
+        answer = JobResult(result=do(job))
     except InputError as error:
-        answer = Answer(refusal=str(error))
+        answer = JobResult(refusal=str(error))
     output.write(msgspec.msgpack.encode(answer))
     output.flush()
     # TensorFlow takes most of a second to shut down in good order.

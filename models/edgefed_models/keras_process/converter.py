@@ -9,7 +9,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Layout
-from edgefed_models.graph.flatbuffer import File
+from edgefed_common.litert.flatbuffer import TfliteFile
 
 _EVALUATION_ROWS = 32
 
@@ -48,7 +48,7 @@ def evaluation_graph(model: Any, layout: Layout, unknown: Sequence[str]) -> byte
 def _converted(function: Callable[..., Any], inputs: list[Any], output: str) -> bytes:
     traced = tf.function(function, autograph=False).get_concrete_function(*inputs)
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
-    file = File(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+    file = TfliteFile(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
     graph = file.graph
     for tensor in graph.tensors:
         tensor.name = None

@@ -7,20 +7,20 @@ are inputs, they become matrix products and slices, which XNNPACK runs and which
 from collections.abc import Callable
 
 from edgefed_models.architecture import Architecture, Node
-from edgefed_models.graph.tensor import Tensor, constant, placeholder
+from edgefed_models.graph.symbol import Symbol, constant, placeholder
 from edgefed_models.layers import activations, basic, normalization, recurrent, spatial
 from edgefed_models.layers.call import Call, Training, UnsupportedError
 
 __all__ = ["Training", "logits", "unsupported"]
 
-_LAYERS: dict[str, Callable[[Call], Tensor]] = (
+_LAYERS: dict[str, Callable[[Call], Symbol]] = (
     activations.LAYERS | basic.LAYERS | normalization.LAYERS | recurrent.LAYERS | spatial.LAYERS
 )
 
 
 def logits(
-    architecture: Architecture, x: Tensor, weights: list[Tensor], training: Training | None = None
-) -> Tensor:
+    architecture: Architecture, x: Symbol, weights: list[Symbol], training: Training | None = None
+) -> Symbol:
     """The model's output before its closing activation."""
     values = [x]
     for node in architecture.nodes:
@@ -30,7 +30,7 @@ def logits(
     return values[-1].inputs[0]
 
 
-def _attribute(output: Tensor, layer: str) -> None:
+def _attribute(output: Symbol, layer: str) -> None:
     pending = [output]
     while pending:
         tensor = pending.pop()
@@ -55,8 +55,8 @@ def unsupported(architecture: Architecture, *, training: bool) -> tuple[str, ...
 
 
 def _lower(
-    node: Node, inputs: list[Tensor], weights: list[Tensor], training: Training | None
-) -> Tensor:
+    node: Node, inputs: list[Symbol], weights: list[Symbol], training: Training | None
+) -> Symbol:
     if node.kind not in _LAYERS:
         raise UnsupportedError
     if node.obstacle:

@@ -3,25 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
-from edgefed_models.graph.tensor import Tensor
+from edgefed_models.graph.symbol import Symbol
 from edgefed_models.layers.call import Call, UnsupportedError
 
 
-def _softplus(x: Tensor) -> Tensor:
+def _softplus(x: Symbol) -> Symbol:
     # max(x, 0) + log(1 + exp(-|x|)), written so that the gradient at 0 is 1/2.
     size = x.map("ABS")
     return (x + size) * 0.5 + ((-size).map("EXP") + 1.0).map("LOG")
 
 
-def _elu(x: Tensor, alpha: float) -> Tensor:
+def _elu(x: Symbol, alpha: float) -> Symbol:
     return x.map("ELU") if alpha == 1 else x.map("ELU") * alpha + x.map("RELU") * (1 - alpha)
 
 
-def _hard_sigmoid(x: Tensor) -> Tensor:
+def _hard_sigmoid(x: Symbol) -> Symbol:
     return (x + 3.0).map("RELU6") * (1 / 6)
 
 
-_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+_FUNCTIONS: dict[str, Callable[[Symbol], Symbol]] = {
     "linear": lambda x: x,
     "relu": lambda x: x.map("RELU"),
     "relu6": lambda x: x.map("RELU6"),
@@ -43,7 +43,7 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def activate(x: Tensor, name: Any) -> Tensor:
+def activate(x: Symbol, name: Any) -> Symbol:
     if not isinstance(name, str):
         raise UnsupportedError("a layer as its activation")
     if name not in _FUNCTIONS:
@@ -51,7 +51,7 @@ def activate(x: Tensor, name: Any) -> Tensor:
     return _FUNCTIONS[name](x)
 
 
-def _relu(call: Call) -> Tensor:
+def _relu(call: Call) -> Symbol:
     call.require(threshold=0)
     if call.config["negative_slope"]:
         call.require(max_value=None)
@@ -64,16 +64,16 @@ def _relu(call: Call) -> Tensor:
     return call.x.map("RELU") - (call.x - float(limit)).map("RELU")
 
 
-def _leaky_relu(call: Call) -> Tensor:
+def _leaky_relu(call: Call) -> Symbol:
     return call.x.map("LEAKY_RELU", slope=call.config["negative_slope"])
 
 
-def _softmax(call: Call) -> Tensor:
+def _softmax(call: Call) -> Symbol:
     call.require_last_axis()
     return call.x.map("SOFTMAX")
 
 
-LAYERS: dict[str, Callable[[Call], Tensor]] = {
+LAYERS: dict[str, Callable[[Call], Symbol]] = {
     "Activation": lambda call: activate(call.x, call.config["activation"]),
     "ReLU": _relu,
     "LeakyReLU": _leaky_relu,

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from edgefed_common.plan import Dropout
-from edgefed_models.graph.tensor import Tensor, apply, concatenate, constant, matmul, total
+from edgefed_models.graph.symbol import Symbol, apply, concatenate, constant, matmul, total
 from edgefed_models.layers.activations import activate
 from edgefed_models.layers.call import Call, UnsupportedError
 
 
-def affine(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+def affine(x: Symbol, kernel: Symbol, bias: Symbol | None) -> Symbol:
     """x·kernel + bias along the last axis of x, as a matrix with a row for each position."""
     rows = x.reshape(-1, x.shape[-1])
     kernel = kernel.reshape(x.shape[-1], -1)
@@ -23,21 +23,21 @@ def affine(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     return matmul(rows, kernel) + bias if bias else matmul(rows, kernel)
 
 
-def bias_of(call: Call) -> Tensor | None:
+def bias_of(call: Call) -> Symbol | None:
     return call.weights[-1] if call.config["use_bias"] else None
 
 
-def _dense(call: Call) -> Tensor:
+def _dense(call: Call) -> Symbol:
     return activate(affine(call.x, call.weights[0], bias_of(call)), call.config["activation"])
 
 
-def _embedding(call: Call) -> Tensor:
+def _embedding(call: Call) -> Symbol:
     call.require(mask_zero=False)
     table = call.weights[0]
     return apply("GATHER", [table, call.x.map("CAST")], (*call.x.shape, table.shape[1]))
 
 
-def _dropout(call: Call) -> Tensor:
+def _dropout(call: Call) -> Symbol:
     training, x = call.training, call.x
     if not training or not call.node.trains or not call.config["rate"]:
         return x
@@ -53,20 +53,20 @@ def _dropout(call: Call) -> Tensor:
     return x * training.keep.slice(1, start, start + math.prod(shape)).reshape(-1, *shape)
 
 
-def _merged(call: Call) -> list[Tensor]:
+def _merged(call: Call) -> list[Symbol]:
     if len({len(tensor.shape) for tensor in call.inputs}) > 1:
         raise UnsupportedError("inputs of unequal rank")
     return call.inputs
 
 
-def _rescaling(call: Call) -> Tensor:
+def _rescaling(call: Call) -> Symbol:
     scale, offset = call.config["scale"], call.config["offset"]
     if isinstance(scale, dict) or isinstance(offset, dict):
         raise UnsupportedError("an array as its scale or offset")
     return call.x * constant(scale) + constant(offset)
 
 
-LAYERS: dict[str, Callable[[Call], Tensor]] = {
+LAYERS: dict[str, Callable[[Call], Symbol]] = {
     "Dense": _dense,
     "Embedding": _embedding,
     "Dropout": _dropout,

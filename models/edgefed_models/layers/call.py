@@ -5,7 +5,7 @@ from typing import Any
 
 from edgefed_common.plan import Dropout
 from edgefed_models.architecture import Node
-from edgefed_models.graph.tensor import Tensor
+from edgefed_models.graph.symbol import Symbol
 
 
 class UnsupportedError(Exception):
@@ -16,12 +16,12 @@ class UnsupportedError(Exception):
 class Training:
     """What layers need and leave behind in one training step."""
 
-    present: Tensor
+    present: Symbol
     """1 for each real row of the batch, and 0 for each that pads it."""
-    keep: Tensor | None = None
+    keep: Symbol | None = None
     """The batch's dropout masks side by side, as `dropouts` lists them."""
     dropouts: list[Dropout] = field(default_factory=list)
-    updates: dict[Tensor, Tensor] = field(default_factory=dict)
+    updates: dict[Symbol, Symbol] = field(default_factory=dict)
     """New values for tensors that are not trained by gradient."""
 
 
@@ -29,12 +29,12 @@ class Training:
 class Call:
     node: Node
     config: dict[str, Any]
-    inputs: list[Tensor]
-    weights: list[Tensor]
+    inputs: list[Symbol]
+    weights: list[Symbol]
     training: Training | None
 
     @property
-    def x(self) -> Tensor:
+    def x(self) -> Symbol:
         return self.inputs[0]
 
     def require(self, **settings: Any) -> None:

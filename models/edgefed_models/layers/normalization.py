@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from edgefed_models.graph.tensor import Tensor, binary, constant
+from edgefed_models.graph.symbol import Symbol, binary, constant
 from edgefed_models.layers.call import Call, UnsupportedError
 
 
-def _scale_and_shift(call: Call) -> tuple[Tensor, Tensor]:
+def _scale_and_shift(call: Call) -> tuple[Symbol, Symbol]:
     weights = iter(call.weights)
     gamma = next(weights) if call.config["scale"] else constant(1)
     return gamma, next(weights) if call.config["center"] else constant(0)
 
 
-def _batch_normalization(call: Call) -> Tensor:
+def _batch_normalization(call: Call) -> Symbol:
     call.require_last_axis()
     call.require(renorm=False)
     gamma, beta = _scale_and_shift(call)
@@ -30,10 +30,10 @@ def _batch_normalization(call: Call) -> Tensor:
     present = training.present.reshape(-1, 1)
     share = 1.0 / (present.sum(0) * positions)
 
-    def mean_of(values: Tensor) -> Tensor:
+    def mean_of(values: Symbol) -> Symbol:
         return values.sum(0).reshape(positions, channels).sum(0) * share
 
-    def repeated(values: Tensor) -> Tensor:
+    def repeated(values: Symbol) -> Symbol:
         return (values * constant([[1.0] * channels] * positions)).reshape(1, -1)
 
     mean = mean_of(x * present)
@@ -46,7 +46,7 @@ def _batch_normalization(call: Call) -> Tensor:
     return centred * repeated(gamma * (variance + epsilon).map("RSQRT")) + repeated(beta)
 
 
-def _layer_normalization(call: Call) -> Tensor:
+def _layer_normalization(call: Call) -> Symbol:
     call.require(rms_scaling=False)
     rank, given = len(call.x.shape), call.config["axis"]
     axes = sorted(axis % rank for axis in (given if isinstance(given, list) else [given]))
@@ -58,7 +58,7 @@ def _layer_normalization(call: Call) -> Tensor:
     return centred * (variance + float(call.config["epsilon"])).map("RSQRT") * gamma + beta
 
 
-def _normalization(call: Call) -> Tensor:
+def _normalization(call: Call) -> Symbol:
     call.require_last_axis()
     call.require(invert=False, mean=None)
     mean, variance = call.weights[:2]
@@ -66,7 +66,7 @@ def _normalization(call: Call) -> Tensor:
     return call.x * factor + -mean * factor
 
 
-LAYERS: dict[str, Callable[[Call], Tensor]] = {
+LAYERS: dict[str, Callable[[Call], Symbol]] = {
     "BatchNormalization": _batch_normalization,
     "LayerNormalization": _layer_normalization,
     "Normalization": _normalization,

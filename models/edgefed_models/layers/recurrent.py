@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from edgefed_models.graph.tensor import Tensor, concatenate
+from edgefed_models.graph.symbol import Symbol, concatenate
 from edgefed_models.layers.activations import activate
 from edgefed_models.layers.basic import affine, bias_of
 from edgefed_models.layers.call import Call, UnsupportedError
@@ -11,7 +11,7 @@ from edgefed_models.layers.call import Call, UnsupportedError
 _MAX_STEPS = 1000
 
 
-def _projected_steps(call: Call, bias: Tensor | None) -> list[Tensor]:
+def _projected_steps(call: Call, bias: Symbol | None) -> list[Symbol]:
     """Each step's input times the kernel, all from one product."""
     call.require(stateful=False, return_state=False)
     if call.training and call.node.trains:
@@ -23,9 +23,9 @@ def _projected_steps(call: Call, bias: Tensor | None) -> list[Tensor]:
     return projected[::-1] if call.config["go_backwards"] else projected
 
 
-def _lstm(call: Call) -> list[Tensor]:
+def _lstm(call: Call) -> list[Symbol]:
     squash, gate = call.config["activation"], call.config["recurrent_activation"]
-    outputs: list[Tensor] = []
+    outputs: list[Symbol] = []
     cell = None
     for z in _projected_steps(call, bias_of(call)):
         if outputs:
@@ -37,13 +37,13 @@ def _lstm(call: Call) -> list[Tensor]:
     return outputs
 
 
-def _gru(call: Call) -> list[Tensor]:
+def _gru(call: Call) -> list[Symbol]:
     squash, gate = call.config["activation"], call.config["recurrent_activation"]
     kernel, units = call.weights[1], call.config["units"]
     bias, recurrent_bias = bias_of(call), None
     if bias and call.config["reset_after"]:
         bias, recurrent_bias = bias.reshape(-1).split(0, 2)
-    outputs: list[Tensor] = []
+    outputs: list[Symbol] = []
     for z in _projected_steps(call, bias):
         update, reset, candidate = z.split(1, 3)
         if call.config["reset_after"]:
@@ -65,8 +65,8 @@ def _gru(call: Call) -> list[Tensor]:
     return outputs
 
 
-def _simple(call: Call) -> list[Tensor]:
-    outputs: list[Tensor] = []
+def _simple(call: Call) -> list[Symbol]:
+    outputs: list[Symbol] = []
     for z in _projected_steps(call, bias_of(call)):
         if outputs:
             z += affine(outputs[-1], call.weights[1], None)
@@ -77,14 +77,14 @@ def _simple(call: Call) -> list[Tensor]:
 _CELLS = {"LSTM": _lstm, "GRU": _gru, "SimpleRNN": _simple}
 
 
-def _recurrent(call: Call) -> Tensor:
+def _recurrent(call: Call) -> Symbol:
     if len(call.inputs) > 1:
         raise UnsupportedError("an initial state")
     outputs = _CELLS[call.node.kind](call)
     return concatenate(outputs, 1) if call.config["return_sequences"] else outputs[-1]
 
 
-def _bidirectional(call: Call) -> Tensor:
+def _bidirectional(call: Call) -> Symbol:
     call.require(merge_mode="concat")
     half = len(call.weights) // 2
     directions = []
@@ -99,6 +99,6 @@ def _bidirectional(call: Call) -> Tensor:
     return concatenate([output for pair in pairs for output in pair], 1)
 
 
-LAYERS: dict[str, Callable[[Call], Tensor]] = dict.fromkeys(_CELLS, _recurrent) | {
+LAYERS: dict[str, Callable[[Call], Symbol]] = dict.fromkeys(_CELLS, _recurrent) | {
     "Bidirectional": _bidirectional
 }

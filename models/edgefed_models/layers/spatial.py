@@ -5,25 +5,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgefed_models.graph.tensor import Tensor, binary, concatenate, constant, resized, total
+from edgefed_models.graph.symbol import Symbol, binary, concatenate, constant, resized, total
 from edgefed_models.layers.activations import activate
 from edgefed_models.layers.basic import affine, bias_of
 from edgefed_models.layers.call import Call
-from edgefed_models.layers.window import Window
+from edgefed_models.layers.stencil import Stencil
 
 _BELOW_ALL = -1e30
 _FEW_FILTERS = 12
 _GROUP_FILTERS = 48
 
 
-def _window(call: Call) -> Window:
+def _window(call: Call) -> Stencil:
     config = call.config
     size = tuple(config.get("kernel_size") or config["pool_size"])
     dilation = tuple(config.get("dilation_rate", [1] * len(size)))
-    return Window(size, tuple(config["strides"]), dilation, config["padding"])
+    return Stencil(size, tuple(config["strides"]), dilation, config["padding"])
 
 
-def _convolve(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) -> Tensor:
+def _convolve(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None) -> Symbol:
     if kernel.is_constant:
         filters = kernel.shape[-1]
         kernel = kernel.reshape(-1, *kernel.shape[-3:]).transpose(3, 0, 1, 2)
@@ -38,7 +38,7 @@ def _convolve(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) ->
     return affine(window.patches(x), kernel, bias)
 
 
-def _convolve_then_shift(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) -> Tensor:
+def _convolve_then_shift(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None) -> Symbol:
     """With fewer filters than channels, the products take less copying than the patches would."""
     products = affine(x, kernel.transpose(1, 0, 2), None).split(1, window.size[0])
     by_offset = (product.reshape(*x.shape[:-1], -1) for product in products)
@@ -47,8 +47,8 @@ def _convolve_then_shift(x: Tensor, window: Window, kernel: Tensor, bias: Tensor
 
 
 def _convolve_in_groups(
-    x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None, group: int
-) -> Tensor:
+    x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None, group: int
+) -> Symbol:
     """Compute neighbouring places at once, with shifted copies of the kernel as further filters.
 
     A few filters cannot fill a vector register. This does more arithmetic, in less time.
@@ -58,11 +58,11 @@ def _convolve_in_groups(
     stride, axis = window.strides[-1], len(window.size) - 1
     shifted = [kernel.pad(axis, at * stride, (group - 1 - at) * stride) for at in range(group)]
     size, strides = shifted[0].shape[:-2], (*window.strides[:-1], group * stride)
-    patches = Window(size, strides, window.dilation, "valid").patches(x)
+    patches = Stencil(size, strides, window.dilation, "valid").patches(x)
     return affine(patches, concatenate(shifted, -1), bias and concatenate([bias] * group, 0))
 
 
-def _convolve_channels(x: Tensor, window: Window, kernel: Tensor, bias: Tensor | None) -> Tensor:
+def _convolve_channels(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None) -> Symbol:
     channels, multiplier = kernel.shape[-2:]
     filters = channels * multiplier
     if kernel.is_constant:
@@ -80,25 +80,25 @@ def _convolve_channels(x: Tensor, window: Window, kernel: Tensor, bias: Tensor |
     return y + bias if bias else y
 
 
-def _convolution(call: Call) -> Tensor:
+def _convolution(call: Call) -> Symbol:
     call.require(groups=1)
     y = _convolve(call.x, _window(call), call.weights[0], bias_of(call))
     return activate(y, call.config["activation"])
 
 
-def _depthwise(call: Call) -> Tensor:
+def _depthwise(call: Call) -> Symbol:
     y = _convolve_channels(call.x, _window(call), call.weights[0], bias_of(call))
     return activate(y, call.config["activation"])
 
 
-def _separable(call: Call) -> Tensor:
+def _separable(call: Call) -> Symbol:
     y = _convolve_channels(call.x, _window(call), call.weights[0], None)
     ones = (1,) * (len(y.shape) - 2)
-    y = _convolve(y, Window(ones, ones, ones, "valid"), call.weights[1], bias_of(call))
+    y = _convolve(y, Stencil(ones, ones, ones, "valid"), call.weights[1], bias_of(call))
     return activate(y, call.config["activation"])
 
 
-def _max_pooling(call: Call) -> Tensor:
+def _max_pooling(call: Call) -> Symbol:
     x, window = call.x, _window(call)
     if not call.training:
         return window.native("MAX_POOL_2D", x, [], x.shape[-1])
@@ -108,7 +108,7 @@ def _max_pooling(call: Call) -> Tensor:
     return x
 
 
-def _average_pooling(call: Call) -> Tensor:
+def _average_pooling(call: Call) -> Symbol:
     x, window = call.x, _window(call)
     if not call.training:
         return window.native("AVERAGE_POOL_2D", x, [], x.shape[-1])
@@ -120,20 +120,20 @@ def _average_pooling(call: Call) -> Tensor:
     return x
 
 
-def _global_pooling(op: str, call: Call) -> Tensor:
+def _global_pooling(op: str, call: Call) -> Symbol:
     rows, *lengths, channels = call.x.shape
     image = call.x.reshape(rows, -1, lengths[-1], channels)
     return image.reduce(op, (1, 2))
 
 
-def _zero_padding(call: Call) -> Tensor:
+def _zero_padding(call: Call) -> Symbol:
     x = call.x
     for axis, margins in enumerate(np.reshape(call.config["padding"], (-1, 2)).tolist(), 1):
         x = x.pad(axis, *margins)
     return x
 
 
-_KINDS: dict[str, Callable[[Call], Tensor]] = {
+_KINDS: dict[str, Callable[[Call], Symbol]] = {
     "Conv": _convolution,
     "DepthwiseConv": _depthwise,
     "SeparableConv": _separable,

@@ -10,17 +10,17 @@ import numpy as np
 from edgefed_server.bundling import fixed_point as fixed
 from edgefed_server.bundling import limits
 from edgefed_server.bundling.fixed_point import INT32_MAX, factor_of, round_twice
-from edgefed_server.bundling.graph import Integers, Operator, Tensor
+from edgefed_server.bundling.graph import FileTensor, Integers, Operator
 from edgefed_server.bundling.limits import require
 
 
-def level_of(tensor: Tensor, value: float) -> int:
+def level_of(tensor: FileTensor, value: float) -> int:
     steps = float(np.float32(value) / tensor.scale)
     rounded = np.copysign(np.floor(abs(steps) + 0.5), steps)
     return int(np.clip(rounded + tensor.zero_point, -128, 127))
 
 
-def require_same_quantization(operator: Operator, tensor: Tensor) -> None:
+def require_same_quantization(operator: Operator, tensor: FileTensor) -> None:
     output = operator.output
     same = (tensor.scale, tensor.zero_point) == (output.scale, output.zero_point)
     require(same, "has another scale or zero point for its output than for its input")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from edgefed_server.bundling import limits
 from edgefed_server.bundling.activations import CURVES
-from edgefed_server.bundling.graph import Graph, Operator, Tensor
+from edgefed_server.bundling.graph import FileTensor, Graph, Operator
 from edgefed_server.bundling.limits import require
 
 # The sizes of the records in firmware_esp32/core/int8/step.h.
@@ -45,7 +45,7 @@ def _activations_bytes(graph: Graph) -> int:
         tensor: index for index, each in enumerate(graph.operators) for tensor in each.inputs
     }
     last_reader[graph.output] = len(graph.operators)
-    live: dict[Tensor, range] = {graph.input: range(graph.input.count)}
+    live: dict[FileTensor, range] = {graph.input: range(graph.input.count)}
     peak_bytes = graph.input.count
     for index, operator in enumerate(graph.operators):
         if operator.kind in RESHAPES:

@@ -11,7 +11,7 @@ from edgefed_server.bundling import limits
 from edgefed_server.bundling.arena import plan_arena
 from edgefed_server.bundling.emulator import check_operators, emulate
 from edgefed_server.bundling.fixed_point import round_once
-from edgefed_server.bundling.graph import Graph, Tensor, read_graph
+from edgefed_server.bundling.graph import FileTensor, Graph, read_graph
 from edgefed_server.bundling.limits import require
 
 _TESTS = 4
@@ -84,7 +84,7 @@ def _check_schema(schema: Schema, graph: Graph) -> None:
         )
 
 
-def _quantization(tensor: Tensor) -> Quantization:
+def _quantization(tensor: FileTensor) -> Quantization:
     return Quantization(float(tensor.scale), tensor.zero_point)
 
 

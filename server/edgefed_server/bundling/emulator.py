@@ -8,12 +8,12 @@ import numpy as np
 
 from edgefed_server.bundling import limits
 from edgefed_server.bundling.fixed_point import Rounding, round_twice
-from edgefed_server.bundling.graph import Graph, Integers, Operator, Tensor
+from edgefed_server.bundling.graph import FileTensor, Graph, Integers, Operator
 from edgefed_server.bundling.kernels import KERNELS
 from edgefed_server.bundling.limits import require
 
 
-def _operands(operator: Operator) -> tuple[Tensor, ...]:
+def _operands(operator: Operator) -> tuple[FileTensor, ...]:
     """The inputs that are data, and not weights, axes or shapes."""
     takes_several = operator.kind in ("ADD", "CONCATENATION", "MUL", "SUB")
     return operator.inputs if takes_several else operator.inputs[:1]

@@ -11,21 +11,19 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 from numpy.typing import NDArray
 
+from edgefed_common.litert.flatbuffer import TfliteFile
 from edgefed_server.bundling import limits
 from edgefed_server.bundling.limits import NoBundleError, require
 
 Integers = NDArray[np.int64]
 
-_OPERATOR_NAMES = {
-    code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()
-}
 _TYPE_NAMES = {
     code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()
 }
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class FileTensor:
     name: str
     type: str
     shape: tuple[int, ...]
@@ -63,8 +61,8 @@ class Tensor:
 class Operator:
     number: int
     kind: str
-    inputs: tuple[Tensor, ...]
-    output: Tensor
+    inputs: tuple[FileTensor, ...]
+    output: FileTensor
     options: Any
 
     @contextmanager
@@ -85,20 +83,20 @@ class Operator:
 
 @dataclass(frozen=True)
 class Graph:
-    input: Tensor
-    output: Tensor
+    input: FileTensor
+    output: FileTensor
     operators: tuple[Operator, ...]
 
 
 def read_graph(content: bytes) -> Graph:
     require(content[4:8] == b"TFL3", "the model is not a .tflite file")
     try:
-        model = tflite.ModelT.InitFromPackedBuf(content)
-        require(model.version == 3, "the model's .tflite file has an unknown version")
-        graph, *others = model.subgraphs
-        tensors = [_tensor(tensor, model) for tensor in graph.tensors]
+        file = TfliteFile(content)
+        require(file.model.version == 3, "the model's .tflite file has an unknown version")
+        graph, *others = file.model.subgraphs
+        tensors = [_tensor(tensor, file.model) for tensor in graph.tensors]
         operators = tuple(
-            _operator(number, each, tensors, model)
+            _operator(number, each, tensors, file.name_of(each))
             for number, each in enumerate(graph.operators, 1)
         )
         single = len(graph.inputs) == len(graph.outputs) == 1
@@ -113,11 +111,11 @@ def _listed(values: Any) -> list[Any]:
     return [] if values is None else list(values)
 
 
-def _tensor(tensor: Any, model: Any) -> Tensor:
+def _tensor(tensor: Any, model: Any) -> FileTensor:
     quantization = tensor.quantization or tflite.QuantizationParametersT()
     zero_points = _listed(quantization.zeroPoint)
     data = model.buffers[tensor.buffer].data
-    return Tensor(
+    return FileTensor(
         name=(tensor.name or b"").decode(errors="replace"),
         type="sparse" if tensor.sparsity else _TYPE_NAMES.get(tensor.type, "an unknown type"),
         shape=tuple(map(int, _listed(tensor.shape))),
@@ -128,9 +126,7 @@ def _tensor(tensor: Any, model: Any) -> Tensor:
     )
 
 
-def _operator(number: int, operator: Any, tensors: list[Tensor], model: Any) -> Operator:
-    code = model.operatorCodes[operator.opcodeIndex]
-    kind = _OPERATOR_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode % 256), "unknown")
+def _operator(number: int, operator: Any, tensors: list[FileTensor], kind: str) -> Operator:
     return Operator(
         number=number,
         kind=kind if len(operator.outputs) == 1 else f"{kind} with several outputs",

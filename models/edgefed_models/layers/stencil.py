@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgefed_models.graph.tensor import Tensor, apply, concatenate, constant, resized
+from edgefed_models.graph.symbol import Symbol, apply, concatenate, constant, resized
 
 
 @dataclass(frozen=True)
-class Window:
+class Stencil:
     """Each tuple has an entry for each axis between the rows and the channels."""
 
     size: tuple[int, ...]
@@ -36,12 +36,12 @@ class Window:
         missing = max(covered - length, 0)
         return missing // 2, missing - missing // 2
 
-    def taps(self, x: Tensor, axis: int, fill: float = 0.0) -> list[Tensor]:
+    def taps(self, x: Symbol, axis: int, fill: float = 0.0) -> list[Symbol]:
         """For each offset within the window, the elements of x there at each of its places."""
         offsets = range(0, self._extent(axis), self.dilation[axis - 1])
         return self._runs(x, axis, [(offset, 1) for offset in offsets], fill)
 
-    def patches(self, x: Tensor) -> Tensor:
+    def patches(self, x: Symbol) -> Symbol:
         """At each place, all that the window covers, along the last axis."""
         last, *others = self.axes
         size, stride = self.size[-1], self.strides[-1]
@@ -56,8 +56,8 @@ class Window:
         return x
 
     def _runs(
-        self, x: Tensor, axis: int, spans: list[tuple[int, int]], fill: float
-    ) -> list[Tensor]:
+        self, x: Symbol, axis: int, spans: list[tuple[int, int]], fill: float
+    ) -> list[Symbol]:
         """Each span is an offset within the window and a length, and stays within one stride."""
         length, stride = x.shape[axis], self.strides[axis - 1]
         places, (before, after) = self.places(length, axis), self.margins(length, axis)
@@ -87,7 +87,7 @@ class Window:
         starts = (place * stride - before for place in range(self.places(length, axis)))
         return [min(start + size, length) - max(start, 0) for start in starts]
 
-    def native(self, op: str, x: Tensor, constants: list[Tensor], channels: int) -> Tensor:
+    def native(self, op: str, x: Symbol, constants: list[Symbol], channels: int) -> Symbol:
         """LiteRT's own operator, to which a single axis is an image one pixel high."""
         places = [self.places(x.shape[axis], axis) for axis in reversed(self.axes)]
         if self.padding == "causal":

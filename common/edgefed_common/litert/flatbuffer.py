@@ -1,4 +1,7 @@
-"""Reading and writing .tflite files, through the object API of LiteRT's own schema."""
+"""Reading and writing .tflite files, through the object API of LiteRT's own schema.
+
+Only the server imports this: `tflite-runtime` has no schema.
+"""
 
 from typing import Any
 
@@ -28,16 +31,16 @@ def options(kind: str, **fields: Any) -> Any:
     return table
 
 
-class File:
+class TfliteFile:
     """A .tflite file being built or changed. Tensors go by their index in its first subgraph."""
 
     def __init__(self, content: bytes | None = None) -> None:
         if content is None:
-            self._model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[])
-            self._model.subgraphs = [schema.SubGraphT(tensors=[], operators=[])]
+            self.model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[])
+            self.model.subgraphs = [schema.SubGraphT(tensors=[], operators=[])]
         else:
-            self._model = schema.ModelT.InitFromPackedBuf(content, 0)
-        self.graph = self._model.subgraphs[0]
+            self.model = schema.ModelT.InitFromPackedBuf(content, 0)
+        self.graph = self.model.subgraphs[0]
         self._constants: dict[tuple[Any, ...], int] = {}
 
     def add_tensor(self, shape: Any, dtype: Any = np.float32, quantization: Any = None) -> int:
@@ -51,17 +54,17 @@ class File:
         key = (value.shape, value.dtype.name, content, quantization)
         if key not in self._constants:
             self._constants[key] = self.add_tensor(value.shape, value.dtype, quantization)
-            self.graph.tensors[-1].buffer = len(self._model.buffers)
-            self._model.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
+            self.graph.tensors[-1].buffer = len(self.model.buffers)
+            self.model.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
         return self._constants[key]
 
     def add_operator(self, name: str, inputs: list[int], output: int, table: Any = None) -> None:
         code = getattr(schema.BuiltinOperator, name)
-        known = [self._code(entry) for entry in self._model.operatorCodes]
+        known = [self._code(entry) for entry in self.model.operatorCodes]
         if code not in known:
             known.append(code)
             entry = schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code)
-            self._model.operatorCodes.append(entry)
+            self.model.operatorCodes.append(entry)
         operator = schema.OperatorT(opcodeIndex=known.index(code), inputs=inputs, outputs=[output])
         if table is not None:
             operator.builtinOptions = table
@@ -69,7 +72,8 @@ class File:
         self.graph.operators.append(operator)
 
     def name_of(self, operator: Any) -> str:
-        return str(_OPERATOR_NAMES[self._code(self._model.operatorCodes[operator.opcodeIndex])])
+        code = self._code(self.model.operatorCodes[operator.opcodeIndex])
+        return str(_OPERATOR_NAMES.get(code, "unknown"))
 
     def is_float(self, index: int) -> bool:
         return index >= 0 and bool(self.graph.tensors[index].type == schema.TensorType.FLOAT32)
@@ -77,7 +81,7 @@ class File:
     def floats(self, index: int) -> NDArray[np.float32] | None:
         """The values of a float32 constant, and None for any other tensor."""
         tensor = self.graph.tensors[index]
-        data = self._model.buffers[tensor.buffer].data
+        data = self.model.buffers[tensor.buffer].data
         if not self.is_float(index) or data is None or not len(data):
             return None
         return np.frombuffer(data, np.float32).reshape(tensor.shape)
@@ -86,15 +90,15 @@ class File:
         """The file with nothing that inference does not need."""
         self._drop_unused()
         builder = flatbuffers.Builder()
-        builder.Finish(self._model.Pack(builder), file_identifier=b"TFL3")
+        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
 
     @staticmethod
     def _code(entry: Any) -> int:
-        return int(max(entry.builtinCode, entry.deprecatedBuiltinCode))
+        return int(max(entry.builtinCode, entry.deprecatedBuiltinCode % 256))
 
     def _drop_unused(self) -> None:
-        model, graph = self._model, self.graph
+        model, graph = self.model, self.graph
         model.description = model.metadata = model.signatureDefs = None
         users = [graph, *graph.operators]
         used = sorted({i for user in users for i in (*user.inputs, *user.outputs) if i >= 0})

@@ -28,15 +28,15 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Tensor:
-    def __init__(self, op: str, inputs: Sequence["Tensor"], shape: Shape, **options: Any) -> None:
+class Symbol:
+    def __init__(self, op: str, inputs: Sequence["Symbol"], shape: Shape, **options: Any) -> None:
         self.op = op
         self.inputs = tuple(inputs)
         self.shape = shape
         self.options = options
         self.serial = next(_serial)
         self.layer = ""
-        self.derived: dict[tuple[Any, ...], Tensor] = {}
+        self.derived: dict[tuple[Any, ...], Symbol] = {}
 
     @property
     def size(self) -> int:
@@ -51,67 +51,67 @@ class Tensor:
         value: NDArray[Any] = self.options["value"]
         return value
 
-    def __add__(self, other: "Tensor | float") -> "Tensor":
+    def __add__(self, other: "Symbol | float") -> "Symbol":
         return binary("ADD", self, other)
 
-    def __sub__(self, other: "Tensor | float") -> "Tensor":
+    def __sub__(self, other: "Symbol | float") -> "Symbol":
         return binary("SUB", self, other)
 
-    def __rsub__(self, other: float) -> "Tensor":
+    def __rsub__(self, other: float) -> "Symbol":
         return binary("SUB", constant(other), self)
 
-    def __mul__(self, other: "Tensor | float") -> "Tensor":
+    def __mul__(self, other: "Symbol | float") -> "Symbol":
         return binary("MUL", self, other)
 
-    def __truediv__(self, other: "Tensor") -> "Tensor":
+    def __truediv__(self, other: "Symbol") -> "Symbol":
         return binary("DIV", self, other)
 
-    def __rtruediv__(self, other: float) -> "Tensor":
+    def __rtruediv__(self, other: float) -> "Symbol":
         return binary("DIV", constant(other), self)
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> "Symbol":
         return self * -1.0
 
-    def reshape(self, *shape: int) -> "Tensor":
+    def reshape(self, *shape: int) -> "Symbol":
         rest = math.prod(length for length in shape if length != -1)
         shape = tuple(self.size // rest if length == -1 else length for length in shape)
         source = self.inputs[0] if self.op == "RESHAPE" else self
         return source if shape == source.shape else apply("RESHAPE", [source], shape)
 
-    def transpose(self, *order: int) -> "Tensor":
+    def transpose(self, *order: int) -> "Symbol":
         shape = tuple(self.shape[axis] for axis in order)
         moved = [axis for axis in order if self.shape[axis] > 1]
         if moved == sorted(moved):
             return self.reshape(*shape)
         return apply("TRANSPOSE", [self], shape, order=order)
 
-    def slice(self, axis: int, start: int, stop: int) -> "Tensor":
+    def slice(self, axis: int, start: int, stop: int) -> "Symbol":
         axis %= len(self.shape)
         if stop - start == self.shape[axis]:
             return self
         shape = resized(self.shape, axis, stop - start)
         return apply("SLICE", [self], shape, axis=axis, start=start, stop=stop)
 
-    def split(self, axis: int, parts: int) -> list["Tensor"]:
+    def split(self, axis: int, parts: int) -> list["Symbol"]:
         each = self.shape[axis] // parts
         return [self.slice(axis, part * each, (part + 1) * each) for part in range(parts)]
 
-    def pad(self, axis: int, before: int, after: int) -> "Tensor":
+    def pad(self, axis: int, before: int, after: int) -> "Symbol":
         if before == after == 0:
             return self
         shape = resized(self.shape, axis, before + self.shape[axis] + after)
         return apply("PAD", [self], shape, axis=axis, before=before, after=after)
 
-    def reduce(self, op: str, axes: Iterable[int]) -> "Tensor":
+    def reduce(self, op: str, axes: Iterable[int]) -> "Symbol":
         """SUM, MEAN or REDUCE_MAX. The axes stay, with length 1."""
         axes = tuple(sorted(axis % len(self.shape) for axis in axes if self.shape[axis] > 1))
         shape = tuple(1 if axis in axes else length for axis, length in enumerate(self.shape))
         return apply(op, [self], shape, axes=axes) if axes else self
 
-    def sum(self, *axes: int) -> "Tensor":
+    def sum(self, *axes: int) -> "Symbol":
         return self.reduce("SUM", axes)
 
-    def map(self, op: str, **options: Any) -> "Tensor":
+    def map(self, op: str, **options: Any) -> "Symbol":
         """An operation that keeps the shape, such as TANH."""
         return apply(op, [self], self.shape, **options)
 
@@ -120,16 +120,16 @@ def resized(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def placeholder(name: str, *shape: int) -> Tensor:
-    return Tensor("input", [], shape, name=name)
+def placeholder(name: str, *shape: int) -> Symbol:
+    return Symbol("input", [], shape, name=name)
 
 
-def constant(value: ArrayLike) -> Tensor:
+def constant(value: ArrayLike) -> Symbol:
     array = np.atleast_1d(np.asarray(value, dtype=np.float32))
-    return Tensor("constant", [], array.shape, value=array)
+    return Symbol("constant", [], array.shape, value=array)
 
 
-def apply(op: str, inputs: Sequence[Tensor], shape: Shape, **options: Any) -> Tensor:
+def apply(op: str, inputs: Sequence[Symbol], shape: Shape, **options: Any) -> Symbol:
     """Add an operation, unless its result is known now or has been asked for before."""
     key = (op, shape, *(tensor.serial for tensor in inputs), *options.items())
     known = inputs[0].derived
@@ -138,25 +138,25 @@ def apply(op: str, inputs: Sequence[Tensor], shape: Shape, **options: Any) -> Te
             value = _FOLDS[op](*(tensor.value for tensor in inputs), **options)
             known[key] = constant(value.reshape(shape))
         else:
-            known[key] = Tensor(op, inputs, shape, **options)
+            known[key] = Symbol(op, inputs, shape, **options)
     return known[key]
 
 
-def binary(op: str, left: Tensor, right: Tensor | float, **options: Any) -> Tensor:
-    other = right if isinstance(right, Tensor) else constant(right)
+def binary(op: str, left: Symbol, right: Symbol | float, **options: Any) -> Symbol:
+    other = right if isinstance(right, Symbol) else constant(right)
     return apply(op, [left, other], np.broadcast_shapes(left.shape, other.shape), **options)
 
 
-def sign(x: Tensor) -> Tensor:
+def sign(x: Symbol) -> Symbol:
     """-1, 0 or 1. XNNPACK has no comparisons, but it can clamp a product as it multiplies."""
     return binary("MUL", x, 1e38, activation="RELU_N1_TO_1")
 
 
-def is_positive(x: Tensor) -> Tensor:
+def is_positive(x: Symbol) -> Symbol:
     return sign(x if x.op == "RELU" else x.map("RELU"))
 
 
-def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+def concatenate(parts: Sequence[Symbol], axis: int) -> Symbol:
     if len(parts) == 1:
         return parts[0]
     if len(parts) > _MAX_JOINED:
@@ -167,18 +167,18 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     return apply("CONCATENATION", parts, shape, axis=axis)
 
 
-def total(terms: Iterable[Tensor]) -> Tensor:
+def total(terms: Iterable[Symbol]) -> Symbol:
     first, *rest = terms
     return sum(rest, first)
 
 
-def matmul(left: Tensor, right: Tensor, transposed: bool = False) -> Tensor:
+def matmul(left: Symbol, right: Symbol, transposed: bool = False) -> Symbol:
     """The product of two matrices. With `transposed`, `right` holds the second one's transpose."""
     shape = (left.shape[0], right.shape[0 if transposed else 1])
     return apply("BATCH_MATMUL", [left, right], shape, transposed=transposed)
 
 
-def ancestors(outputs: Iterable[Tensor]) -> list[Tensor]:
+def ancestors(outputs: Iterable[Symbol]) -> list[Symbol]:
     """The outputs and all that they depend on, each after its inputs."""
     pending = list(outputs)
     found = set(pending)
