@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from types import SimpleNamespace
 
 from aiohttp import web
@@ -71,6 +72,15 @@ def staged(path, admin_host="127.0.0.1"):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+def ask(stage, path, method="GET", **headers):
+    connection = HTTPConnection(stage.url.removeprefix("http://"), timeout=120)
+    connection.request(method, path, headers=headers)
+    with connection.getresponse() as answer:
+        answer.text = answer.read().decode()
+    connection.close()
+    return answer
 
 
 def device(name, **changes):

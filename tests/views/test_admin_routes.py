@@ -1,11 +1,10 @@
 import base64
-from http.client import HTTPConnection
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from edgefed_common.errors import EdgefedError
-from tests.views.staged import MARKUP, make_busy, staged
+from tests.views.staged import MARKUP, ask, make_busy, staged
 
 GUARDED = ("/", "/metrics", "/runs/1/report.html")
 
@@ -15,15 +14,6 @@ def stage(tmp_path):
     with staged(tmp_path) as stage:
         make_busy(stage)
         yield stage
-
-
-def ask(stage, path, method="GET", **headers):
-    connection = HTTPConnection(stage.url.removeprefix("http://"), timeout=120)
-    connection.request(method, path, headers=headers)
-    with connection.getresponse() as answer:
-        answer.text = answer.read().decode()
-    connection.close()
-    return answer
 
 
 def basic(password):

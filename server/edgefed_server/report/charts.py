@@ -7,10 +7,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal, NamedTuple, TypeGuard
+from typing import Literal, NamedTuple
 
 Point = tuple[float, float]
 Colour = Literal["first", "second"]
+
+# Between these, no step, power or ratio of an axis can overflow or vanish.
+_SMALLEST, _LARGEST = 1e-12, 1e100
 
 
 class Series(NamedTuple):
@@ -60,7 +63,8 @@ def lay_out(
     note: str = "",
 ) -> Chart | None:
     """The chart, or None if nothing was measured. `bands` are given in rounds."""
-    values = [value for one in series for value in one.values.values() if _drawable(value)]
+    series = [one._replace(values=_drawable(one.values)) for one in series]
+    values = [value for one in series for value in one.values.values() if value is not None]
     if not values:
         return None
     low, high = min([0, *values] if from_zero else values), max(values)
@@ -79,12 +83,18 @@ def lay_out(
     )
 
 
-def _drawable(value: float | None) -> TypeGuard[float]:
-    return value is not None and math.isfinite(value)
+def _drawable(values: dict[int, float | None]) -> dict[int, float | None]:
+    """Next to nothing is drawn as 0. What is beyond measure, or no number, leaves a gap."""
+    return {
+        number: value * (abs(value) >= _SMALLEST)
+        if value is not None and abs(value) < _LARGEST
+        else None
+        for number, value in values.items()
+    }
 
 
 def _pieces(series: Series, width: int, height_of: Callable[[float], float]) -> list[list[Point]]:
-    runs = groupby(series.values.items(), key=lambda item: _drawable(item[1]))
+    runs = groupby(series.values.items(), key=lambda item: item[1] is not None)
     return [
         [(number / width, height_of(value)) for number, value in run if value is not None]
         for drawable, run in runs

@@ -1,5 +1,6 @@
 """How numbers are written for people. What was not measured is a dash, never 0."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 
@@ -9,14 +10,14 @@ NOT_MEASURED = "\N{EN DASH}"
 def _or_dash(write: Callable[[float], str]) -> Callable[[float | None], str]:
     @wraps(write)
     def written(value: float | None) -> str:
-        return NOT_MEASURED if value is None else write(value)
+        return write(value) if value is not None and math.isfinite(value) else NOT_MEASURED
 
     return written
 
 
 @_or_dash
 def count(value: float) -> str:
-    return f"{value:,.0f}"
+    return f"{value:,.0f}" if abs(value) < 1e12 else f"{value:.3g}"
 
 
 @_or_dash
@@ -44,9 +45,11 @@ def duration(seconds: float) -> str:
         return f"{figure(seconds * 1000)} ms"
     if seconds < 60:
         return f"{seconds:.1f} s"
+    if seconds >= 1000 * 3600:
+        return f"{figure(seconds / 86_400)} days"
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min {seconds} s"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s"
 
 
 @_or_dash

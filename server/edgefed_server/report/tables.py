@@ -11,6 +11,9 @@ from edgefed_server.records import ClientRecord, ClientResult, RoundRecord, Summ
 
 Confusion = Sequence[Sequence[int]]
 
+_LARGEST = 1e100
+"""A rate beyond this comes of dividing by next to nothing, and is no measurement."""
+
 
 class ClassResult(NamedTuple):
     name: str
@@ -37,7 +40,7 @@ class RunningTotal:
     most: float | None = None
 
     def add(self, value: float | None) -> None:
-        if value is not None:
+        if value is not None and abs(value) < _LARGEST:
             self.number += 1
             self.total = value + (self.total or 0)
             self.most = value if self.most is None else max(value, self.most)
