@@ -10,6 +10,7 @@ from edgefed_server.events import Event
 from edgefed_server.provider.polls import Poll
 from edgefed_server.records import ClientRecord
 from edgefed_server.records import Status as Ending
+from edgefed_server.registry.versions import HeldBack
 
 STATUS_FORMAT = 1
 
@@ -82,7 +83,9 @@ class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
     started: float
     now: float
     problems: list[str]
-    """What a monitor should raise: a schedule that failed or was held back, a quiet device."""
+    """What a monitor should raise: a failed schedule, a held-back model, a quiet device."""
+    held_back: dict[str, HeldBack] = {}
+    """By the model's name, each refusal that is among the problems."""
     devices: list[DeviceStatus]
     esp32s: list[Poll] = []
     """Whatever polls the model port under a device name. Nothing here is authenticated."""

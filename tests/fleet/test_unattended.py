@@ -65,7 +65,7 @@ def test_a_schedule_builds_on_the_live_model_and_a_monitor_hears_of_each_kind_of
     assert_agents_predict_with(site, first)
     status = in_process(site.state.path, "status")
     assert status.exit_code == 1
-    assert "PROBLEM: the last scheduled run of line was held back: " in status.stdout
+    assert bad.held_back in status.stdout.splitlines()[0]
 
     good = a_day(site)
     assert good.published == 2

@@ -5,7 +5,10 @@ import subprocess
 import sys
 import time
 import zipfile
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -62,6 +65,15 @@ def until(condition, timeout_s=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+def get(url):
+    """The status and the text."""
+    parts = urlsplit(url)
+    with closing(HTTPConnection(parts.netloc, timeout=120)) as connection:
+        connection.request("GET", parts.path or "/")
+        answer = connection.getresponse()
+        return answer.status, answer.read().decode(errors="replace")
 
 
 def command(state, *words):

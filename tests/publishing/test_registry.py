@@ -144,7 +144,7 @@ def test_a_change_of_key_signs_the_live_model_again_and_keeps_its_pin(state, reg
     assert state.public_keys()[0] == spare
     assert live_bundle(state, registry).model == model(1).files["int8"]
     (listed,) = registry.listing()
-    assert (listed.pinned, listed.held_back) == (True, held_back)
+    assert (listed.pinned, listed.held_back.reason) == (True, held_back.reason)
     assert registry.resign() == []
 
 

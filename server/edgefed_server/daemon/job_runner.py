@@ -70,11 +70,11 @@ class JobRunner:
 
     def _published(self, run: RunStatus, summary: Summary) -> Version | HeldBack | None:
         """The verdict on a run that had finished when the server went down, before it was noted."""
-        index = self.registry.index(run.name) if run.name else None
-        if not run.name or not index or summary.status == "aborted":
+        if not run.name or summary.status == "aborted":
             return None
-        live = self.registry.version(run.name, index.live.version)
-        return index.held_back or (live if live.run == run.folder else None)
+        live = self.registry.live(run.name)
+        published = live if live and live.run == run.folder else None
+        return self.registry.held_back(run.name) or published
 
     def _enrolled(self) -> dict[int, str]:
         devices = enrolment.enrolled(self.state.store)

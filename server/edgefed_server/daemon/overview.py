@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgefed_common.errors import EdgefedError
 from edgefed_common.settings import Settings
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.history import History
@@ -16,8 +17,10 @@ from edgefed_server.fleet import enrolment
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.provider.polls import PollRecord
 from edgefed_server.records import ClientRecord
+from edgefed_server.registry.catalog import Catalog
+from edgefed_server.registry.versions import HeldBack
 from edgefed_server.state import ServerState
-from edgefed_server.status import DeviceStatus, ScheduleStatus, ServerStatus
+from edgefed_server.status import DeviceStatus, RunStatus, ScheduleStatus, ServerStatus
 
 if TYPE_CHECKING:
     from edgefed_server.daemon.queue import Journal
@@ -34,6 +37,7 @@ class Overview:
         self, state: ServerState, history: History, polls: PollRecord, links: "Links | None" = None
     ) -> None:
         self._state, self._history, self._polls, self._links = state, history, polls, links
+        self._catalog = Catalog(state.models_folder)
         self._started = time.time()
         self._version = version("edgefed")
         self._last_round: dict[str, ClientRecord] = {}
@@ -53,11 +57,13 @@ class Overview:
     def status(self, journal: "Journal | None" = None) -> ServerStatus:
         runs = [entry.run for entry in self._history.entries()]
         devices, planned = self._devices(), schedules.listing(self._state.store, self._history)
+        held_back = self._held_back(runs)
         return ServerStatus(
             version=self._version,
             started=self._started,
             now=time.time(),
-            problems=list(_problems(devices, planned)),
+            problems=list(_problems(devices, planned, held_back)),
+            held_back=held_back,
             devices=devices,
             esp32s=self._polls.devices(),
             delta=_DELTA,
@@ -68,6 +74,16 @@ class Overview:
             past=[run for run in reversed(runs) if run.over][:_PAST_RUNS],
             schedules=planned,
         )
+
+    def _held_back(self, runs: list[RunStatus]) -> dict[str, HeldBack]:
+        under_way = {run.name for run in runs if run.started and not run.over}
+        standing = {}
+        for name in self._catalog.offered():
+            with suppress(EdgefedError):
+                held = self._catalog.held_back(name)
+                if held and not (held.interim and name in under_way):
+                    standing[name] = held
+        return standing
 
     def _devices(self) -> list[DeviceStatus]:
         online = self._links.online() if self._links else {}
@@ -105,12 +121,17 @@ def _epsilons(ledger_path: Path, modified_ns: int) -> Mapping[str, float]:
         return ledger.totals(_DELTA)
 
 
-def _problems(devices: list[DeviceStatus], planned: list[ScheduleStatus]) -> Iterator[str]:
+def _problems(
+    devices: list[DeviceStatus], planned: list[ScheduleStatus], held_back: dict[str, HeldBack]
+) -> Iterator[str]:
     for schedule in planned:
         run, subject = schedule.last, f"the last scheduled run of {schedule.name}"
         if run and run.state in ("failed", "aborted"):
             yield f"{subject} {'failed' if run.state == 'failed' else 'was aborted'}: {run.reason}"
-        elif run and run.held_back:
-            yield f"{subject} was held back: {run.held_back}"
+    for name, held in held_back.items():
+        yield (
+            f"a model was held back from {name}: {held.reason}. This stands until a later one is "
+            f"published, or until `edgefed server dismiss {name}`"
+        )
     if quiet := [device.name for device in devices if device.quiet]:
         yield f"gone quiet: {', '.join(quiet)}"

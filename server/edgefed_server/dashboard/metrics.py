@@ -108,8 +108,8 @@ def _models(snapshot: Snapshot) -> Iterator[Metric]:
     )
     yield _gauge(
         "model_held_back",
-        "1 if the last model offered was held back.",
-        ((labels, listing.held_back is not None) for labels, listing in listings),
+        "1 from when a model is held back until a later one is published.",
+        ((labels, listing.name in snapshot.status.held_back) for labels, listing in listings),
     )
     yield _gauge(
         "model_esp32s",

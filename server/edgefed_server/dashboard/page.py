@@ -24,7 +24,9 @@ def render_dashboard(snapshot: Snapshot, config: ServerConfig) -> str:
         window_size,
         progress.summary.best_round if progress.summary else None,
     )
-    live = {model.listing.name: model.listing.live for model in snapshot.models}
+    live = {
+        model.listing.name: model.listing.live for model in snapshot.models if model.listing.live
+    }
     polls = sorted(
         status.esp32s,
         key=lambda poll: (not poll.refusal, poll.model_version == live.get(poll.model)),

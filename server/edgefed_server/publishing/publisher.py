@@ -162,7 +162,7 @@ class GatedPublisher:
         )
 
     def _hold_back(self, candidate: "Candidate", reason: str) -> HeldBack:
-        held_back = HeldBack(reason, candidate.round, now())
+        held_back = HeldBack(reason, candidate.round, now(), interim=not candidate.final)
         self._registry.hold_back(self._name, held_back)
         text = f"The model of round {candidate.round} was held back from {self._name}: {reason}."
         if candidate.final:

@@ -11,6 +11,8 @@ from edgefed_common.stored import DamagedError, read_json
 from edgefed_server.registry.versions import (
     FORMAT,
     FileInfo,
+    FirstHeldBack,
+    HeldBack,
     Index,
     ModelListing,
     Version,
@@ -19,6 +21,7 @@ from edgefed_server.run_folder import KERAS
 
 INDEX = "index.json"
 RECORD = "version.json"
+FIRST_HELD_BACK = ".held-back.json"
 NAME_PATTERN = r"[a-z0-9][a-z0-9_-]{0,31}"
 
 Stored = TypeVar("Stored")
@@ -87,6 +90,20 @@ class Catalog:
             raise InputError(f"there is no model {name!r}{hint}")
         return index
 
+    def offered(self) -> list[str]:
+        """The names that have a version, or a model that was held back."""
+        notes = self.path.glob(f"*{FIRST_HELD_BACK}")
+        waiting = (note.name.removesuffix(FIRST_HELD_BACK) for note in notes)
+        return sorted({*self.names(), *filter(is_name, waiting)})
+
+    def held_back(self, name: str) -> HeldBack | None:
+        if index := self.index(name):
+            return index.held_back
+        try:
+            return _read(self._first_held_back(name), FirstHeldBack).held_back
+        except FileNotFoundError:
+            return None
+
     def version(self, name: str, number: int) -> Version:
         path = self._folder(name) / str(number) / RECORD
         try:
@@ -116,14 +133,13 @@ class Catalog:
 
     def listing(self) -> list[ModelListing]:
         models = []
-        for name in self.names():
-            index, versions = self.known(name), []
-            for entry in reversed(index.entries):
+        for name in self.offered():
+            index, versions = self.index(name), []
+            for entry in reversed(index.entries if index else ()):
                 with suppress(NoVersionError):
                     versions.append(self.version(name, entry.version))
-            models.append(
-                ModelListing(name, index.live.version, index.pinned, index.held_back, versions)
-            )
+            live, pinned = (index.live.version, index.pinned) if index else (None, False)
+            models.append(ModelListing(name, live, pinned, self.held_back(name), versions))
         return models
 
     def check_features(self, name: str, schema: Schema) -> None:
@@ -137,6 +153,9 @@ class Catalog:
     def _folder(self, name: str) -> Path:
         check_name(name)
         return self.path / name
+
+    def _first_held_back(self, name: str) -> Path:
+        return self._folder(name).with_suffix(FIRST_HELD_BACK)
 
     def _missing(self, name: str, number: int, path: Path) -> EdgefedError:
         index = self.index(name)

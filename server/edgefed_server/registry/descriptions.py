@@ -56,7 +56,8 @@ def listing_text(models: list[ModelListing], running: Running) -> str:
         for model in models
         if (held := model.held_back)
     ]
-    return "\n".join([aligned([heading, *rows]), *held_back])
+    table = aligned([heading, *rows]) if rows else "No model is published."
+    return "\n".join([table, *held_back])
 
 
 def _row(model: ModelListing, version: Version, running: Running) -> Sequence[object]:

@@ -37,6 +37,7 @@ from edgefed_server.registry.versions import (
     BUNDLE,
     LAST_NUMBER,
     FileInfo,
+    FirstHeldBack,
     HeldBack,
     Index,
     IndexEntry,
@@ -79,8 +80,30 @@ class Registry(Catalog):
             return self._add(name, model, self._cleared(name))
 
     def hold_back(self, name: str, held_back: HeldBack) -> None:
+        """Note a refusal, until a later model is published. The name may have no version yet."""
+        check_name(name)
         with self._locked():
-            self._write_index(name, replace(self.known(name), held_back=held_back))
+            index, earlier = self.index(name), self.held_back(name)
+            if held_back.interim and earlier and not earlier.interim:
+                return
+            if index is None:
+                note = to_json(FirstHeldBack(held_back=held_back))
+                write_atomically(self._first_held_back(name), note)
+            else:
+                held_back = replace(held_back, pinned=index.pinned)
+                self._write_index(name, replace(index, held_back=held_back))
+
+    def dismiss(self, name: str) -> bool:
+        """Forget that a model was held back. Returns whether one was."""
+        if name not in self.offered():
+            self.known(name)
+        with self._locked():
+            index = self.index(name)
+            if index is None:
+                self._first_held_back(name).unlink(missing_ok=True)
+            elif index.held_back:
+                self._write_index(name, replace(index, held_back=None))
+            return index is None or index.held_back is not None
 
     def rollback(self, name: str, to: int | None = None) -> Version:
         """Publish an older model under a new number, and pin it."""
@@ -97,7 +120,8 @@ class Registry(Catalog):
         self.known(name)
         with self._locked():
             index = self.known(name)
-            self._write_index(name, replace(index, pinned=False))
+            held_back = None if index.held_back and index.held_back.pinned else index.held_back
+            self._write_index(name, replace(index, pinned=False, held_back=held_back))
             return index.pinned
 
     def resign(self) -> list[Version]:
@@ -129,7 +153,8 @@ class Registry(Catalog):
             for name in self.names():
                 self._sweep(name, self.known(name))
             files = [path for name in self.names() for path in (self.path / name).rglob("*")]
-            yield sorted(path for path in (*files, self.path / _RESTORED) if path.is_file())
+            files += [*map(self._first_held_back, self.offered()), self.path / _RESTORED]
+            yield sorted(path for path in files if path.is_file())
 
     def after_restore(self) -> None:
         """Note that devices may hold higher numbers than this registry knows."""
@@ -210,6 +235,8 @@ class Registry(Catalog):
                 shutil.rmtree(path)
             elif path.suffix == ".partial":
                 path.unlink()
+        if index:
+            self._first_held_back(name).unlink(missing_ok=True)
 
     def _write_index(self, name: str, index: Index) -> None:
         write_atomically(self._folder(name) / INDEX, to_json(index))

@@ -93,6 +93,17 @@ class HeldBack(msgspec.Struct, frozen=True):
     reason: str
     round: int
     time: datetime
+    interim: bool = False
+    """Offered on the way: its training session may yet publish a later one."""
+    pinned: bool = False
+    """It was refused because of a pin, so releasing the pin settles it."""
+
+
+class FirstHeldBack(msgspec.Struct, frozen=True, kw_only=True):
+    """NAME.held-back.json, for a name that has no version and so no index."""
+
+    format: int = FORMAT
+    held_back: HeldBack
 
 
 class IndexEntry(msgspec.Struct, frozen=True):
@@ -123,7 +134,8 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
 
 class ModelListing(msgspec.Struct, frozen=True):
     name: str
-    live: int
+    live: int | None
+    """None while every model offered under this name has been held back."""
     pinned: bool
     held_back: HeldBack | None
     versions: list[Version]

@@ -30,6 +30,7 @@ _COMMANDS = {
     "publish": ("models:publish", "Publish a run's model."),
     "models": ("models:models", "List the published models."),
     "rollback": ("models:rollback", "Serve a model's earlier version again."),
+    "dismiss": ("models:dismiss", "Stop reporting that a model was held back."),
     "backup": ("backup:backup", "Copy keys, devices, ledger and models into one file."),
     "restore": ("backup:restore", "Rebuild the state folder from a backup."),
     "change-key": ("backup:change_key", "Sign models with the spare key from now on."),

@@ -1,4 +1,4 @@
-"""`edgefed server publish`, `rollback` and `models`. They need no running daemon."""
+"""`edgefed server publish`, `rollback`, `dismiss` and `models`. They need no running daemon."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,6 +61,18 @@ def rollback(model: str, to: int | None, release: bool, state_dir: Path | None) 
     )
     if before and (change := other_features(before.schema, version.schema)):
         click.echo(f"Unlike version {before.version}, it {change}.", err=True)
+
+
+@click.command()
+@click.argument("model")
+@state_dir_option
+def dismiss(model: str, state_dir: Path | None) -> None:
+    """Stop reporting as a problem that a model was held back. Nothing is published."""
+    _, registry = _open(state_dir)
+    if registry.dismiss(model):
+        click.echo(f"The model held back from {model} is no longer reported")
+    else:
+        click.echo(f"No model is held back from {model}")
 
 
 @click.command()

@@ -15,8 +15,8 @@ from edgefed_common.commands import echo_json, json_option
 def status(as_json: bool, state_dir: Path | None) -> None:
     """Show what the server is doing.
 
-    The exit status is 1 if the server is not running, if a schedule's last run failed or was
-    held back, or if a device has gone quiet.
+    The exit status is 1 if the server is not running, or has a problem: damaged state, a full
+    disk, a schedule whose last run failed, a model that was held back, or a quiet device.
     """
     from edgefed.cli.server import listings
     from edgefed_server.daemon.client import Admin

@@ -144,4 +144,7 @@ def stop(run: Path | None, state_dir: Path | None) -> None:
 
 
 def _exit_as(run: "RunStatus") -> None:
+    """A gate that holds a model back has done its job, so that is for `status` to fail on."""
+    if run.held_back:
+        click.echo(f"NOT PUBLISHED: it was held back from {run.name}: {run.held_back}", err=True)
     sys.exit(run.state == "aborted")
