@@ -14,20 +14,14 @@ from edgefed_agent.engines import Engines
 from edgefed_agent.meter import Meter
 from edgefed_common import messages
 from edgefed_common.data import LocalData
-from edgefed_common.engine import Engine, Instructions, Rows
+from edgefed_common.engine import Engine, Instructions, Rows, calibration_rows
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Layout
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.packing import pack_update, training_mask, unpack_weights
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
-from edgefed_common.scoring import (
-    LogProbabilities,
-    calibration_rows,
-    confusion_cells,
-    exported,
-    score_rows,
-)
+from edgefed_common.tasks import Outputs, task_of
 from edgefed_common.workload import Workload
 
 
@@ -64,7 +58,7 @@ class Device:
                 schema = self._schema(request)
                 if request.keep:
                     self.keep(request.model, schema)
-                return self._score(exported(request.model), schema, data)
+                return self._score(task_of(schema).of_file(request.model), schema, data)
             case messages.BenchRequest():
                 return self._bench(request, data)
             case _:
@@ -79,19 +73,16 @@ class Device:
         loss_before = None
         if request.wants_loss_before:
             model = partial(engine.log_probabilities, weights)
-            loss_before, _ = score_rows(model, rows, len(schema.classes))
+            loss_before = task_of(schema).tally(model, rows).loss / max(len(rows), 1)
         mask = training_mask(weights, layout) if request.masked else None
         instructions = _with_own_seed(request.instructions, rows)
         trained, loss = engine.train(weights, rows, instructions, mask, self.cancelled)
         update = pack_update(trained - weights, request.encoding, mask)
         return messages.TrainReply(update, len(rows), loss, usage(), loss_before)
 
-    def _score(
-        self, model: LogProbabilities, schema: Schema, data: LocalData
-    ) -> messages.ScoreReply:
+    def _score(self, model: Outputs, schema: Schema, data: LocalData) -> messages.ScoreReply:
         usage = self.meter.start()
-        loss, confusion = score_rows(model, data.held_out(schema), len(schema.classes))
-        return messages.ScoreReply(loss, confusion_cells(confusion), usage())
+        return messages.ScoreReply.of(task_of(schema).tally(model, data.held_out(schema)), usage())
 
     def _bench(self, request: messages.BenchRequest, data: LocalData) -> messages.BenchReply:
         if reason := self.objection():

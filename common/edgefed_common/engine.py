@@ -13,6 +13,7 @@ Labels = NDArray[np.int32]
 Positions = NDArray[np.int64]
 
 _CHUNK_ROWS = 2048
+_CALIBRATION_ROWS = 256
 
 
 class Rows(Protocol):
@@ -28,6 +29,12 @@ class Rows(Protocol):
 def chunks(rows: Rows, size: int = _CHUNK_ROWS) -> Iterator[tuple[Floats, Labels]]:
     for start in range(0, len(rows), size):
         yield rows.take(np.arange(start, min(start + size, len(rows))))
+
+
+def calibration_rows(rows: Rows) -> Floats:
+    """An even spread of the rows, which is enough to find the int8 ranges."""
+    spread = np.linspace(0, len(rows) - 1, min(len(rows), _CALIBRATION_ROWS))
+    return rows.take(spread.astype(np.int64))[0]
 
 
 class Instructions(msgspec.Struct, frozen=True):

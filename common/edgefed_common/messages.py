@@ -13,6 +13,7 @@ from msgspec import Meta
 from edgefed_common.arrays import Tensors
 from edgefed_common.data import Survey
 from edgefed_common.engine import Instructions
+from edgefed_common.tasks import Tally
 from edgefed_common.toolchain import Ranges
 
 VERSION = 1
@@ -144,6 +145,16 @@ class ScoreReply(msgspec.Struct, frozen=True):
     confusion: list[tuple[int, int, int]]
     """True class, predicted class and count, for each count above 0."""
     usage: Usage
+
+    @classmethod
+    def of(cls, tally: Tally, usage: Usage) -> "ScoreReply":
+        cells = [(*key, round(count)) for key, count in tally.cells.items()]
+        return cls(tally.loss / max(tally.rows, 1), cells, usage)
+
+    def tally(self) -> Tally:
+        cells = {(true, guess): float(count) for true, guess, count in self.confusion}
+        rows = sum(cells.values())
+        return Tally(rows, self.loss * rows, cells)
 
 
 class CalibrateReply(msgspec.Struct, frozen=True):

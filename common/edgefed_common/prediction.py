@@ -8,11 +8,12 @@ from typing import TextIO
 
 import numpy as np
 
-from edgefed_common.data import DataOptions, csv_cell, read_table
+from edgefed_common.data import DataOptions, read_table
 from edgefed_common.data.holdout import FAR_DEVIATIONS
 from edgefed_common.layout import Floats
 from edgefed_common.litert import classify
 from edgefed_common.schema import Schema
+from edgefed_common.tasks import task_of
 from edgefed_common.wording import plural
 
 log = logging.getLogger(__name__)
@@ -25,12 +26,12 @@ def write_predictions(
     table = read_table(path, options, schema=schema)
     for warning in table.warnings:
         log.warning("note: %s", warning)
-    labels = [csv_cell(name) for name in schema.classes]
+    task = task_of(schema)
     writer = csv.writer(out, lineterminator="\n")
     chunks = table.scaled(schema)
-    writer.writerow(["prediction", "confidence"])
+    writer.writerow(task.columns)
     for chunk in probabilities(model, schema, chunks):
-        writer.writerows((labels[row.argmax()], f"{row.max():.4f}") for row in chunk)
+        writer.writerows(task.decode(chunk))
 
 
 def probabilities(model: bytes, schema: Schema, chunks: Iterator[Floats]) -> Iterator[Floats]:

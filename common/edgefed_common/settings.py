@@ -103,6 +103,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return self.dp_noise is not None or self.dp_epsilon is not None
 
     @property
+    def aggregator(self) -> str:
+        """The module of the server's `training.aggregation` that combines the updates."""
+        return "private" if self.private else "plain"
+
+    @property
     def devices_needed(self) -> int:
         """How many must be there to start."""
         return max(self.min_clients, len(set(self.devices)))

@@ -4,9 +4,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from edgefed_common.schema import Schema
+from edgefed_common.tasks import Score, Tally
 from edgefed_common.toolchain import Precision
 
 RUN_FORMAT = 1
+DROPPED = "it dropped out (--dropout)"
 
 Status = Literal["completed", "stopped_early", "budget_spent", "aborted"]
 
@@ -50,16 +53,6 @@ class ClientRecord(msgspec.Struct, frozen=True, kw_only=True):
     samples_per_second_per_watt: float | None = None
     bytes_up: int
     bytes_down: int
-
-
-class Score(msgspec.Struct, frozen=True):
-    rows: int
-    loss: float
-    accuracy: float
-    balanced_accuracy: float
-    macro_f1: float
-    confusion: list[list[int]]
-    """By true class, then predicted class, in the order of model.json's classes."""
 
 
 class FileResult(msgspec.Struct, frozen=True):
@@ -113,6 +106,47 @@ class PrivacyResult(msgspec.Struct, frozen=True):
     releases: int
     """The most noised sums that any one device was charged for, replayed rounds included."""
     unprotected_statistics: bool
+    epsilon: float | None = None
+
+
+class Recall(msgspec.Struct, frozen=True):
+    """One class's rows, and how many of them a model got right."""
+
+    rows: int
+    right: int
+
+    @property
+    def recall(self) -> float:
+        return self.right / self.rows
+
+    @property
+    def variance(self) -> float:
+        """Of the recall, after Agresti and Coull, so that 3 right of 3 is not taken as certain."""
+        share = (self.right + 2) / (self.rows + 4)
+        return share * (1 - share) / (self.rows + 4)
+
+
+class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of a model, from its export to the registry."""
+
+    schema: Schema
+    results: dict[Precision, FileResult]
+    round: int
+    epsilon: float | None = None
+    run: str | None = None
+    baseline: dict[str, Recall] = {}
+    """See `gate.next_baseline`."""
+
+    def card(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ModelCard.__struct_fields__}
+
+
+class ExportedModel(ModelCard, frozen=True, kw_only=True):
+    keras: bytes
+    files: dict[Precision, bytes]
+    by_device: dict[Precision, dict[str, Tally]] = {}
+    interim: bool = False
+    """Published on the way, and not as the result of a training session."""
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):

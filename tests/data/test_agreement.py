@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from edgefed_common.data import DataOptions, Survey, hold_out, table_from_arrays
 from edgefed_common.errors import InputError
-from edgefed_server.survey import agree_schema, misfit
+from edgefed_server.schema import agree_schema, misfit
 
 
 def rows(seed, count=200):

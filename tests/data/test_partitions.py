@@ -11,7 +11,7 @@ from edgefed.cli.data import data
 from edgefed.partitions import parse_partition, partition, set_aside
 from edgefed_common.data import DataOptions, DataSource, hold_out, read_table, table_from_arrays
 from edgefed_common.errors import InputError
-from edgefed_server.survey import agree_schema
+from edgefed_server.schema import agree_schema
 from tests.data.samples import arrays_of, labels_of, read_text, text_of
 
 

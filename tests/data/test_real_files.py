@@ -5,7 +5,7 @@ from edgefed.datasets import default_model, load
 from edgefed.partitions import parse_partition, partition, set_aside
 from edgefed_common.data import DataOptions, hold_out, read_table
 from edgefed_common.errors import InputError
-from edgefed_server.survey import agree_schema
+from edgefed_server.schema import agree_schema
 from tests.data.samples import arrays_of, said
 
 BEANS = {

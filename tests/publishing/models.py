@@ -15,11 +15,9 @@ import numpy as np
 from edgefed_common.bundle import decode_bundle
 from edgefed_common.schema import Schema
 from edgefed_common.toolchain import PRECISIONS
-from edgefed_server.records import FileResult
-from edgefed_server.registry.versions import Model
-from edgefed_server.scores import score
+from edgefed_server.records import ExportedModel, FileResult
 from tests.firmware.model_builder import classifier
-from tests.views.runs import make_run
+from tests.views.runs import make_run, score
 
 EDGEFED = str(Path(sys.executable).with_name("edgefed"))
 CLASSES = ("cat", "dog", "eel")
@@ -47,7 +45,7 @@ def model(mark=1, schema=None, **changes):
         "results": {name: FileResult(len(files[name]), 1, None, scored) for name in PRECISIONS},
         "round": mark,
     }
-    return Model(**values | changes)
+    return ExportedModel(**values | changes)
 
 
 def live_bundle(state, registry, name="pets"):

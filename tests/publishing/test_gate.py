@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from edgefed_server.publishing.gate import Evidence, Tally, next_baseline, objection
+from edgefed_server.publishing.gate import Evidence, Recall, next_baseline, objection
 
 
 def got(*percent, rows=1000):
     return {
-        name: Tally(rows, round(rows * p / 100)) for name, p in zip("abcd", percent, strict=False)
+        name: Recall(rows, round(rows * p / 100)) for name, p in zip("abcd", percent, strict=False)
     }
 
 
@@ -31,8 +31,8 @@ def test_few_rows_need_a_wider_gap_but_never_more_than_ten_points():
 
 
 def test_a_model_that_gives_up_a_rare_class_is_held_back_despite_its_accuracy():
-    live = {"usual": Tally(9900, 9400), "fault": Tally(100, 90)}
-    new = {"usual": Tally(9900, 9900), "fault": Tally(100, 0)}
+    live = {"usual": Recall(9900, 9400), "fault": Recall(100, 90)}
+    new = {"usual": Recall(9900, 9900), "fault": Recall(100, 0)}
     assert "50.0% against 92.5%" in verdict(new, live, live)
 
 
@@ -86,6 +86,6 @@ def test_chance_alone_rarely_holds_back_an_equally_good_model(rows):
     random = np.random.default_rng(0)
 
     def day():
-        return {name: Tally(rows, random.binomial(rows, 0.92)) for name in "abcdefg"}
+        return {name: Recall(rows, random.binomial(rows, 0.92)) for name in "abcdefg"}
 
     assert sum(verdict(day(), day(), day()) is not None for _ in range(365)) <= 0.05 * 365

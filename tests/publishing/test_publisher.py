@@ -7,14 +7,13 @@ import pytest
 
 from edgefed_common.data import table_from_arrays
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_common.messages import ScoreReply, Usage
-from edgefed_common.scoring import confusion_cells, exported, score_rows
+from edgefed_common.tasks import task_of
 from edgefed_common.toolchain import PRECISIONS
 from edgefed_server.publishing.publisher import GatedPublisher
-from edgefed_server.records import FileResult
+from edgefed_server.records import ExportedModel, FileResult
 from edgefed_server.registry.versions import HeldBack
 from edgefed_server.scores import pool
-from edgefed_server.training.host import Candidate, ExportedModel
+from edgefed_server.training import Candidate
 from tests.firmware.model_builder import classifier
 from tests.publishing.models import CLASSES, model, schema_of, until
 
@@ -34,8 +33,7 @@ class Devices:
         for name in self.label_shifts.keys() - self.away:
             labels = np.array(CLASSES)[(true + self.label_shifts[name]) % 3]
             rows = table_from_arrays(x, labels, features=schema.features).rows(schema)
-            loss, confusion = score_rows(exported(tflite), rows, len(schema.classes))
-            replies[name] = ScoreReply(loss, confusion_cells(confusion), Usage(0, 0, 0))
+            replies[name] = task_of(schema).tally(task_of(schema).of_file(tflite), rows)
         return replies
 
     def candidate(self, weights=RIGHT, schema=None, number=1, final=True, then=lambda: None):
@@ -44,10 +42,11 @@ class Devices:
         def export():
             tflite = classifier(weights)
             replies = self.score(tflite, schema)
-            result = FileResult(1, 1, None, pool(replies, len(schema.classes), 10))
-            parts = (dict.fromkeys(PRECISIONS, part) for part in (tflite, result, replies))
+            result = FileResult(1, 1, None, pool(replies, task_of(schema), 10))
+            parts = {"files": tflite, "results": result, "by_device": replies}
+            parts = {name: dict.fromkeys(PRECISIONS, part) for name, part in parts.items()}
             then()
-            return ExportedModel(number, schema, b"keras", *parts, None)
+            return ExportedModel(round=number, schema=schema, keras=b"keras", **parts)
 
         return Candidate(number, final, export, self.score)
 

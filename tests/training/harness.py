@@ -3,6 +3,7 @@
 import threading
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
@@ -15,8 +16,7 @@ from edgefed_common.settings import Settings
 from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.run_folder import RunFolder
-from edgefed_server.training.host import Host
-from edgefed_server.training.session import resume_session, start_session
+from edgefed_server.training import Host, resume_session, start_session
 
 
 @dataclass
@@ -62,13 +62,12 @@ class Harness:
         }
         app = client_app(lambda context: devices[context.node_id])
         with closing(InProcessGrid(app, devices, workers=1)) as grid:
-            host = Host(
+            host = scenario.host if self.simulated else partial(Host, toolchain=KerasToolchain())
+            host = host(
                 grid,
-                KerasToolchain(),
                 tell=lambda event: (self.events.append(event), self.on_event(event)),
                 stop=self.stop,
                 ledger=self.ledger,
-                simulation=scenario.simulation if self.simulated else None,
             )
             return session(host, *arguments, self.folder)
 

@@ -12,8 +12,8 @@ from edgefed_server.privacy import ledger as ledger_module
 from edgefed_server.privacy import mechanism
 from edgefed_server.privacy.accountant import Accountant
 from edgefed_server.privacy.ledger import Ledger
-from edgefed_server.privacy.rules import check_privacy
-from edgefed_server.training.private_rounds import moving_weights
+from edgefed_server.training import check_settings
+from edgefed_server.training.aggregation.private import moving_weights
 
 
 @pytest.mark.parametrize(
@@ -135,4 +135,4 @@ def test_a_ledger_of_a_newer_format_is_refused(tmp_path, monkeypatch):
 )
 def test_settings_that_break_the_guarantee_are_refused(values, message):
     with pytest.raises(InputError, match=message):
-        check_privacy(Settings(**values), simulated=False)
+        check_settings(Settings(**values))

@@ -10,7 +10,7 @@ from edgefed_common.arrays import Tensor
 from edgefed_common.errors import EdgefedError
 from edgefed_common.messages import CalibrateReply, ScoreReply, TrainReply
 from edgefed_server.events import Notice, RoundDone
-from edgefed_server.training import checkpoint
+from edgefed_server.training import Checkpoint
 from tests.training.harness import Harness, changing
 
 EVERYONE = {f"client-{n}" for n in range(10)}
@@ -129,7 +129,7 @@ def test_a_stopped_and_resumed_run_ends_as_an_unbroken_one(table, tmp_path, valu
 def test_a_full_disk_keeps_the_checkpoint_and_a_replayed_round_is_charged_again(
     table, tmp_path, monkeypatch
 ):
-    harness, save = Harness(table, tmp_path), checkpoint.save
+    harness, save = Harness(table, tmp_path), Checkpoint.save
 
     def save_until_full(folder, part):
         if getattr(part, "round", 0) == 3:
@@ -137,7 +137,7 @@ def test_a_full_disk_keeps_the_checkpoint_and_a_replayed_round_is_charged_again(
         save(folder, part)
 
     with monkeypatch.context() as patch, pytest.raises(EdgefedError, match="No space left"):
-        patch.setattr(checkpoint, "save", save_until_full)
+        patch.setattr(Checkpoint, "save", save_until_full)
         harness.run(dp_epsilon=100, allow_unprotected_statistics=True)
     summary = harness.resume()
     assert (summary.status, summary.rounds_run, summary.privacy.releases) == ("budget_spent", 3, 4)

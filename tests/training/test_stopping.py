@@ -3,8 +3,11 @@ import pytest
 from sklearn import metrics
 
 from edgefed_common.messages import ScoreReply, Usage
-from edgefed_server.scores import capped, pool, score
-from edgefed_server.training.stopping import Verdict, check_window, is_better
+from edgefed_common.tasks.classification import Classification
+from edgefed_server.scores import capped, pool
+from edgefed_server.training.state import Verdict
+from edgefed_server.training.stopping import check_window, is_better
+from tests.views.runs import score
 
 
 def rounds(*pairs):
@@ -61,7 +64,7 @@ def test_pooled_scores_weigh_devices_by_their_rows():
         "b": ScoreReply(4.0, [(1, 1, 2)], usage),
         "none held out": ScoreReply(0.0, [], usage),
     }
-    pooled = pool(replies, classes=2, max_weight_ratio=10)
+    pooled = pool({name: r.tally() for name, r in replies.items()}, Classification(("x", "y")), 10)
     assert (pooled.rows, pooled.loss, pooled.confusion) == (6, 2.0, [[3, 0], [1, 2]])
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from edgefed_common.arrays import Tensors
 from edgefed_common.errors import InputError
 from edgefed_common.settings import Settings, Strategy
-from edgefed_server.strategies import Contribution, aggregate, check_strategy
+from edgefed_server.training.aggregation.strategies import Contribution, aggregate, check_strategy
 
 STRATEGIES = get_args(Strategy)
 every_strategy = pytest.mark.parametrize("name", STRATEGIES)

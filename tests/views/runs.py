@@ -5,6 +5,8 @@ import numpy as np
 
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
+from edgefed_common.tasks import Tally
+from edgefed_common.tasks.classification import Classification
 from edgefed_server.records import (
     ClientRecord,
     ClientResult,
@@ -15,7 +17,6 @@ from edgefed_server.records import (
     Window,
 )
 from edgefed_server.run_folder import RunFolder
-from edgefed_server.scores import score
 
 AWKWARD = ("<script>alert(1)</script>", "=1+1", "$x_1$", "豆の種類", '"><img src=x>', "w" * 200)
 
@@ -106,3 +107,11 @@ def make_run(
     folder.write_model(Schema(("a", "b"), tuple(classes), (0, 0), (1, 1), (2,)), b"", {})
     folder.write_summary(Summary(**values | changes))
     return folder
+
+
+def score(loss, confusion):
+    cells = {pair: count for pair, count in np.ndenumerate(confusion) if count}
+    rows = float(np.sum(confusion))
+    return Classification(tuple(map(str, range(len(confusion))))).score(
+        Tally(rows, loss * rows, cells)
+    )

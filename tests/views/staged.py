@@ -16,9 +16,8 @@ from edgefed_server.config import ServerConfig
 from edgefed_server.dashboard import add_dashboard
 from edgefed_server.events import Notice, RoundDone, Started
 from edgefed_server.provider.polls import Poll
-from edgefed_server.records import ClientRecord, Window
+from edgefed_server.records import ClientRecord, ExportedModel, Window
 from edgefed_server.registry.registry import Registry
-from edgefed_server.registry.versions import Model
 from edgefed_server.report import write_report
 from edgefed_server.state import ServerState
 from edgefed_server.status import DeviceStatus, RunStatus, ScheduleStatus, ServerStatus
@@ -97,7 +96,7 @@ def make_busy(stage):
     summary = folder.summary()
     files = dict.fromkeys(summary.files, b"not a model")
     for _ in range(2):
-        model = Model(
+        model = ExportedModel(
             schema=folder.schema(), keras=b"", files=files, results=summary.files, round=9
         )
         stage.registry.publish("pets", model)

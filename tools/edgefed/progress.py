@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
+from edgefed_common.tasks import Score
 from edgefed_common.wording import by_reason, listed, plural
 from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
-from edgefed_server.records import Score, Summary
+from edgefed_server.records import DROPPED, Summary
 from edgefed_server.run_folder import REPORT
-from edgefed_server.training.sampling import DROPPED
 
 _ENDINGS = {
     "completed": "Completed",

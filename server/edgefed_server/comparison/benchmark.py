@@ -5,20 +5,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edgefed_common import messages
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_common.packing import pack_weights
-from edgefed_common.plan import Plan
 from edgefed_common.settings import Settings
 from edgefed_common.step_cost import step_cost
 from edgefed_common.wording import listed, printable
 from edgefed_common.workload import Workload
 from edgefed_server.comparison.folder import ComparisonFolder
 from edgefed_server.events import LeftOut, Notice
-from edgefed_server.training.asking import ask
-from edgefed_server.training.host import Host
-from edgefed_server.training.preparing import prepare
+from edgefed_server.training import Host, prepare
 
 _TRAINING_S = 5.0
 
@@ -29,8 +24,8 @@ def compare_fleet(host: Host, settings: Settings, out: Path, seconds: float = _T
         raise InputError("a comparison trains no model, so the privacy settings do not apply")
     folder = ComparisonFolder(out)
     folder.check_usable()
-    setup, roll = prepare(host, settings, DataOptions())
-    compiled, plan = setup.compiled, Plan.from_bytes(setup.compiled.plan)
+    cohort = prepare(host, settings, DataOptions())
+    compiled, plan = cohort.setup.compiled, cohort.plan
     workload = Workload(
         model=Path(settings.model).stem,
         plan=compiled.plan,
@@ -38,27 +33,8 @@ def compare_fleet(host: Host, settings: Settings, out: Path, seconds: float = _T
         keras=compiled.keras,
         weights=compiled.weights,
     )
-    schema = msgspec.msgpack.encode(setup.schema)
-    request = messages.BenchRequest(
-        version=messages.VERSION,
-        session=setup.session,
-        dataset=settings.dataset,
-        schema=messages.digest(schema),
-        plan=messages.digest(compiled.plan),
-        keras=messages.digest(compiled.keras),
-        weights=pack_weights(
-            np.frombuffer(compiled.weights, "<f4"), plan.layout, pruned=False, clustered=False
-        ),
-        phases=workload.phases,
-        seconds=seconds,
-    )
-    names = sorted(roll.members)
-    host.tell(Notice(f"timing {workload.model} on {listed(names)}"))
-    attachments = [schema, compiled.plan, compiled.keras]
-    timeout_s = settings.round_timeout_s
-    answers = ask(
-        host.grid, roll.nodes(names), request, messages.BenchReply, attachments, timeout_s
-    )
+    host.tell(Notice(f"timing {workload.model} on {listed(sorted(cohort.members))}"))
+    answers = cohort.bench(np.frombuffer(compiled.weights, "<f4"), workload.phases, seconds)
     costs = answers.screened(
         lambda name, reply: step_cost(
             name, workload.model, plan, msgspec.structs.replace(reply, board=printable(reply.board))

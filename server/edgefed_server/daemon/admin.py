@@ -20,7 +20,7 @@ from edgefed_server.registry.catalog import check_name
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.state import ServerState
 from edgefed_server.status import RunStatus, ServerStatus
-from edgefed_server.training.preparing import check_settings
+from edgefed_server.training import check_settings
 
 Body = TypeVar("Body")
 Call = Callable[[web.Request], Awaitable[object]]
@@ -63,7 +63,7 @@ def _check(job: Job) -> None:
     """With the daemon's own rights, which may not be the command's."""
     if job.name is not None:
         check_name(job.name)
-    check_settings(job.settings, simulated=False)
+    check_settings(job.settings)
     RunFolder(Path(job.out)).check_free(job.overwrite or job.kind != "train")
 
 

@@ -20,8 +20,7 @@ from edgefed_server.registry.versions import HeldBack, Version
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.state import ServerState
 from edgefed_server.status import RunStatus
-from edgefed_server.training.host import Host
-from edgefed_server.training.session import resume_session, start_session
+from edgefed_server.training import Host, resume_session, start_session
 
 
 @dataclasses.dataclass(frozen=True)

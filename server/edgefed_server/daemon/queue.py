@@ -21,7 +21,7 @@ from edgefed_server.events import Event, Notice, RoundDone, Started, Waiting
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.run_folder import SUMMARY, RunFolder
 from edgefed_server.status import RunStatus
-from edgefed_server.training import checkpoint
+from edgefed_server.training import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -113,13 +113,13 @@ class RunQueue:
             entry = next((e for e in self._history.entries()[::-1] if e.run.folder == folder), None)
             if entry and not entry.run.over:
                 return entry.run
-            saved = RunFolder(Path(folder)).checkpoint
-            if not checkpoint.exists(saved):
+            saved = Checkpoint(RunFolder(Path(folder)))
+            if not saved.exists():
                 if (Path(folder) / SUMMARY).is_file():
                     return None
                 why = f" ({entry.run.reason})" if entry and entry.run.reason else ""
                 raise InputError(f"{folder} holds no checkpoint{why}; start with `server train`")
-            setup = checkpoint.load(saved, checkpoint.Setup)
+            setup = saved.setup()
             if setup.data.partition:
                 raise InputError(f"{folder} is a simulation's, which a fleet cannot go on with")
             if entry is None:

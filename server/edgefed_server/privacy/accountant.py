@@ -13,6 +13,8 @@ NEIGHBOURING = {
     "fixed": "Two fleets are neighbours if one device is replaced by another. A fixed number is "
     "sampled in each round, and who was sampled is assumed secret.",
 }
+_DROWNING_NOISE = 0.15
+"""The noise multiplier for each device in a round, above which Dry Bean hardly learns."""
 
 
 class Accountant(msgspec.Struct, frozen=True):
@@ -63,3 +65,20 @@ def composed_epsilon(noise_multipliers: Iterable[float], delta: float) -> float:
     import dp_accounting as dp  # It brings SciPy, which a server without privacy never needs.
 
     return float(dp.get_epsilon_gaussian(precision**-0.5, delta))
+
+
+class Guarantee(msgspec.Struct, frozen=True):
+    """Fixed before the first round."""
+
+    accountant: Accountant
+    noise_multiplier: float
+
+    def warnings(self) -> list[str]:
+        z, planned = self.noise_multiplier, self.accountant.planned
+        if z / planned <= _DROWNING_NOISE:
+            return []
+        return [
+            f"a noise multiplier of {z:.3g} is likely to drown the updates of {planned} devices a "
+            f"round; it suits {int(z / _DROWNING_NOISE) + 1} or more. Use more devices, fewer "
+            "rounds or a larger epsilon"
+        ]

@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from edgefed_server.records import Score
-from edgefed_server.registry.versions import Tally
+from edgefed_common.tasks import Score
+from edgefed_server.records import Recall
 
 NOISE = 0.02
 """A difference in balanced accuracy up to this is never clear."""
@@ -21,27 +21,27 @@ FALL = 0.05
 """How far the live model may fall below its stored score before the labels are in doubt."""
 
 
-Tallies = Mapping[str, Tally]
+Recalls = Mapping[str, Recall]
 """By the name of the class, since two models may number their classes differently."""
 
 
-def tallies(score: Score | None, classes: tuple[str, ...]) -> Tallies:
+def recalls(score: Score | None, classes: tuple[str, ...]) -> Recalls:
     rows = enumerate(score.confusion if score else [])
-    return {classes[true]: Tally(sum(row), row[true]) for true, row in rows if sum(row)}
+    return {classes[true]: Recall(sum(row), row[true]) for true, row in rows if sum(row)}
 
 
 @dataclass(frozen=True)
 class Evidence:
     """The int8 files' scores. One that was not measured is empty."""
 
-    new: Tallies
-    live: Tallies
+    new: Recalls
+    live: Recalls
     """On the same rows as `new`."""
-    live_then: Tallies
+    live_then: Recalls
     """What the live model scored when it was published."""
-    new_test: Tallies
-    live_test: Tallies
-    baseline: Tallies
+    new_test: Recalls
+    live_test: Recalls
+    baseline: Recalls
     """An earlier version's score: see `next_baseline`."""
 
 
@@ -65,7 +65,7 @@ class _Comparison:
         return f"{self.first:.1%} against {self.second:.1%}"
 
 
-def _compare(first: Tallies, second: Tallies, classes: Collection[str]) -> _Comparison:
+def _compare(first: Recalls, second: Recalls, classes: Collection[str]) -> _Comparison:
     """A model gets no row right of a class that it does not know."""
     sides = (first, second)
     means = [fmean(side[name].recall if name in side else 0 for name in classes) for side in sides]
@@ -95,7 +95,7 @@ def objection(evidence: Evidence) -> str | None:
     return None
 
 
-def next_baseline(evidence: Evidence) -> Tallies:
+def next_baseline(evidence: Evidence) -> Recalls:
     """What to store with a model that has passed, for its successor to be judged by.
 
     Bad labels that are added to a long log lower the score by only a little each day. So the
@@ -108,13 +108,13 @@ def next_baseline(evidence: Evidence) -> Tallies:
     return evidence.baseline or evidence.live_then
 
 
-def _on_one_test_file(new: Tallies, live: Tallies) -> _Comparison | None:
+def _on_one_test_file(new: Recalls, live: Recalls) -> _Comparison | None:
     """Equal row counts in every class of the live model are taken to mean the same file."""
     same = live and all(name in new and new[name].rows == old.rows for name, old in live.items())
     return _compare(new, live, live.keys()) if same else None
 
 
-def _doubt_about_labels(live: Tallies, then: Tallies, gains: bool, vouched_for: bool) -> str | None:
+def _doubt_about_labels(live: Recalls, then: Recalls, gains: bool, vouched_for: bool) -> str | None:
     classes = sorted(live.keys() & then.keys())
     if not classes:
         return None
@@ -136,7 +136,7 @@ def _doubt_about_labels(live: Tallies, then: Tallies, gains: bool, vouched_for: 
     return None
 
 
-def _collapsed(today: Tally, then: Tally) -> bool:
+def _collapsed(today: Recall, then: Recall) -> bool:
     """Three standard errors, because every class is tested on every day."""
     doubt = 3 * math.sqrt(today.variance + then.variance)
     return then.recall >= 0.5 and today.recall < min(0.6 * then.recall, then.recall - doubt)

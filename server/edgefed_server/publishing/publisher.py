@@ -4,21 +4,22 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.schema import Schema
+from edgefed_common.tasks import task_of
 from edgefed_server.events import Event, Notice
-from edgefed_server.publishing.gate import Evidence, next_baseline, objection, tallies
+from edgefed_server.publishing.gate import Evidence, next_baseline, objection, recalls
+from edgefed_server.records import ExportedModel
 from edgefed_server.registry.catalog import check_name, other_features
 from edgefed_server.registry.descriptions import announcement
 from edgefed_server.registry.registry import Registry
-from edgefed_server.registry.versions import HeldBack, Model, Version, now
+from edgefed_server.registry.versions import HeldBack, Version, now
 from edgefed_server.run_folder import TFLITE
 from edgefed_server.scores import pool
-
-if TYPE_CHECKING:
-    from edgefed_server.training.host import Candidate, ExportedModel
+from edgefed_server.training import Candidate
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class GatedPublisher:
         if not self._new_schema:
             self._registry.check_features(self._name, schema)
 
-    def offer(self, candidate: "Candidate") -> bool:
+    def offer(self, candidate: Candidate) -> bool:
         if candidate.final:
             self.close()
             self.outcome = self._consider(candidate)
@@ -88,14 +89,14 @@ class GatedPublisher:
                     log.exception("Publishing round %d failed", candidate.round)
                 self._tell(Notice(f"Round {candidate.round} was not published: {error}"))
 
-    def _take(self) -> "Candidate | None":
+    def _take(self) -> Candidate | None:
         with self._lock:
             candidate, self._due = self._due, None
             if candidate is None:
                 self._worker = None
             return candidate
 
-    def _consider(self, candidate: "Candidate") -> Version | HeldBack:
+    def _consider(self, candidate: Candidate) -> Version | HeldBack:
         index = self._registry.index(self._name)
         if index and index.pinned:
             return self._hold_back(
@@ -114,17 +115,7 @@ class GatedPublisher:
             baseline = dict(next_baseline(evidence))
         else:
             baseline = {}
-        model = Model(
-            schema=exported.schema,
-            keras=exported.keras,
-            files=exported.files,
-            results=exported.results,
-            round=exported.round,
-            epsilon=exported.epsilon,
-            run=self._run,
-            baseline=baseline,
-            interim=not candidate.final,
-        )
+        model = replace(exported, run=self._run, baseline=baseline, interim=not candidate.final)
         version = self._registry.publish_over(self._name, model, live)
         if version is None:
             return self._hold_back(
@@ -133,9 +124,7 @@ class GatedPublisher:
         self._tell(Notice(announcement(version)))
         return version
 
-    def _evidence(
-        self, candidate: "Candidate", exported: "ExportedModel", live: Version
-    ) -> Evidence:
+    def _evidence(self, candidate: Candidate, exported: ExportedModel, live: Version) -> Evidence:
         new_schema = exported.schema
         new_result, stored = exported.results["int8"], live.results["int8"]
         new_replies = exported.by_device.get("int8") or candidate.score(
@@ -144,24 +133,22 @@ class GatedPublisher:
         live_replies = candidate.score(self._registry.read(live, TFLITE["int8"]), live.schema)
         both = new_replies.keys() & live_replies.keys()
         new_score, live_score = (
-            pool(
-                {name: replies[name] for name in both}, len(schema.classes), self._max_weight_ratio
-            )
+            pool({name: replies[name] for name in both}, task_of(schema), self._max_weight_ratio)
             for replies, schema in ((new_replies, new_schema), (live_replies, live.schema))
         )
         # With public data the rows are the server's own, and their labels are not in doubt.
         on_public_data = new_result.clients is None and new_result.test is not None
         then = None if on_public_data else stored.clients or stored.test
         return Evidence(
-            new=tallies(new_score, new_schema.classes),
-            live=tallies(live_score, live.schema.classes),
-            live_then=tallies(then, live.schema.classes),
-            new_test=tallies(new_result.test, new_schema.classes),
-            live_test=tallies(stored.test, live.schema.classes),
+            new=recalls(new_score, new_schema.classes),
+            live=recalls(live_score, live.schema.classes),
+            live_then=recalls(then, live.schema.classes),
+            new_test=recalls(new_result.test, new_schema.classes),
+            live_test=recalls(stored.test, live.schema.classes),
             baseline={} if on_public_data else live.baseline,
         )
 
-    def _hold_back(self, candidate: "Candidate", reason: str) -> HeldBack:
+    def _hold_back(self, candidate: Candidate, reason: str) -> HeldBack:
         held_back = HeldBack(reason, candidate.round, now(), interim=not candidate.final)
         self._registry.hold_back(self._name, held_back)
         text = f"The model of round {candidate.round} was held back from {self._name}: {reason}."

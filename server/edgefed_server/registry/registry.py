@@ -32,6 +32,7 @@ from edgefed_common.files import sync_folder, write_atomically
 from edgefed_common.stored import to_json
 from edgefed_server import keys
 from edgefed_server.bundling import NoBundleError, build_bundle
+from edgefed_server.records import ExportedModel
 from edgefed_server.registry.catalog import INDEX, RECORD, Catalog, check_name
 from edgefed_server.registry.versions import (
     BUNDLE,
@@ -41,7 +42,6 @@ from edgefed_server.registry.versions import (
     HeldBack,
     Index,
     IndexEntry,
-    Model,
     Numbering,
     Version,
     now,
@@ -60,7 +60,7 @@ class Registry(Catalog):
         super().__init__(path)
         self._signing_key = signing_key
 
-    def publish(self, name: str, model: Model, *, new_schema: bool = False) -> Version:
+    def publish(self, name: str, model: ExportedModel, *, new_schema: bool = False) -> Version:
         """Make a model live whatever its scores. This releases a pin."""
         check_name(name)
         with self._locked():
@@ -69,7 +69,7 @@ class Registry(Catalog):
             return self._add(name, model, self._cleared(name))
 
     def publish_over(
-        self, name: str, model: Model, judged_against: Version | None
+        self, name: str, model: ExportedModel, judged_against: Version | None
     ) -> Version | None:
         """Publish for the gate, unless another model was made live or pinned while it judged."""
         with self._locked():
@@ -184,21 +184,13 @@ class Registry(Catalog):
     def _renumber(self, live: Version, index: Index) -> Version:
         return self._add(live.name, self._model(live, index.live.interim), index, live.origin)
 
-    def _model(self, version: Version, interim: bool = False) -> Model:
-        return Model(
-            schema=version.schema,
-            keras=self.read(version, KERAS),
-            files={precision: self.read(version, file) for precision, file in TFLITE.items()},
-            results=version.results,
-            round=version.round,
-            epsilon=version.epsilon,
-            run=version.run,
-            baseline=version.baseline,
-            interim=interim,
-        )
+    def _model(self, version: Version, interim: bool = False) -> ExportedModel:
+        files = {precision: self.read(version, file) for precision, file in TFLITE.items()}
+        keras = self.read(version, KERAS)
+        return ExportedModel(**version.card(), keras=keras, files=files, interim=interim)
 
     def _add(
-        self, name: str, model: Model, index: Index | None, origin: int | None = None
+        self, name: str, model: ExportedModel, index: Index | None, origin: int | None = None
     ) -> Version:
         """Add the next version. The pin and the held-back note of `index` carry over."""
         number = _next_number(index)
@@ -279,7 +271,7 @@ def kept(entries: Sequence[IndexEntry]) -> tuple[IndexEntry, ...]:
 
 
 def _assemble(
-    name: str, number: int, origin: int, model: Model, key: keys.PrivateKey
+    name: str, number: int, origin: int, model: ExportedModel, key: keys.PrivateKey
 ) -> tuple[Version, dict[str, bytes]]:
     """A version, and the files of its folder."""
     contents = {
@@ -297,12 +289,7 @@ def _assemble(
         version=number,
         origin=origin,
         published=now(),
-        schema=model.schema,
-        results=model.results,
-        round=model.round,
-        epsilon=model.epsilon,
-        run=model.run,
-        baseline=model.baseline,
+        **model.card(),
         files={file: FileInfo.of(content) for file, content in contents.items()},
         signed_by=_key_id(key) if BUNDLE in contents else None,
         no_bundle=no_bundle,

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from edgefed_common.errors import InputError
 from edgefed_common.toolchain import PRECISIONS
-from edgefed_server.registry.versions import Model
+from edgefed_server.records import ExportedModel
 from edgefed_server.run_folder import KERAS, SCHEMA, TFLITE, RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def model_of_run(path: Path) -> Model:
+def model_of_run(path: Path) -> ExportedModel:
     folder = RunFolder(path)
     summary, schema = folder.summary(), folder.schema()
     files = {precision: folder.model(precision) for precision in PRECISIONS}
@@ -29,7 +29,7 @@ def model_of_run(path: Path) -> Model:
             raise _changed(path / SCHEMA)
     if summary.status == "aborted":
         log.warning("%s was aborted: %s", path, summary.reason)
-    return Model(
+    return ExportedModel(
         schema=schema,
         keras=(path / KERAS).read_bytes(),
         files=files,

@@ -1,15 +1,13 @@
 """What the registry stores, and the part of it that anyone who can reach the provider sees."""
 
 import hashlib
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import msgspec
 
-from edgefed_common.schema import Schema
-from edgefed_common.toolchain import Precision
-from edgefed_server.records import FileResult, Score
+from edgefed_common.tasks import Score
+from edgefed_server.records import ModelCard
 from edgefed_server.run_folder import TFLITE
 
 FORMAT = 1
@@ -23,40 +21,6 @@ Numbering = Literal["count", "jump", "unsure"]
 """How a name's next number is found: see registry.py."""
 
 
-@dataclass(frozen=True)
-class Tally:
-    """One class's rows, and how many of them a model got right."""
-
-    rows: int
-    right: int
-
-    @property
-    def recall(self) -> float:
-        return self.right / self.rows
-
-    @property
-    def variance(self) -> float:
-        """Of the recall, after Agresti and Coull, so that 3 right of 3 is not taken as certain."""
-        share = (self.right + 2) / (self.rows + 4)
-        return share * (1 - share) / (self.rows + 4)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Model:
-    """What is handed to the registry to become a version."""
-
-    schema: Schema
-    keras: bytes
-    files: dict[Precision, bytes]
-    results: dict[Precision, FileResult]
-    round: int
-    epsilon: float | None = None
-    run: str | None = None
-    baseline: dict[str, Tally] = field(default_factory=dict)
-    interim: bool = False
-    """Published on the way, and not as the result of a training session."""
-
-
 class FileInfo(msgspec.Struct, frozen=True):
     size: int
     sha256: str
@@ -66,7 +30,7 @@ class FileInfo(msgspec.Struct, frozen=True):
         return cls(len(content), hashlib.sha256(content).hexdigest())
 
 
-class Version(msgspec.Struct, frozen=True, kw_only=True):
+class Version(ModelCard, frozen=True, kw_only=True):
     """version.json."""
 
     format: int = FORMAT
@@ -75,13 +39,6 @@ class Version(msgspec.Struct, frozen=True, kw_only=True):
     origin: int
     """The number under which this model was first published."""
     published: datetime
-    schema: Schema
-    results: dict[Precision, FileResult]
-    round: int
-    epsilon: float | None
-    run: str | None
-    baseline: dict[str, Tally]
-    """See `gate.next_baseline`."""
     files: dict[str, FileInfo]
     signed_by: str | None
     """The SHA-256 of the public key that checks the bundle."""

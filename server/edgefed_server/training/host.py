@@ -5,26 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from flwr.serverapp import Grid
-
 from edgefed_common.data import Table
-from edgefed_common.messages import ScoreReply
+from edgefed_common.flower import DirectGrid
 from edgefed_common.schema import Schema
-from edgefed_common.toolchain import Precision, Toolchain
+from edgefed_common.tasks import Tally
+from edgefed_common.toolchain import Toolchain
 from edgefed_server.events import Event
 from edgefed_server.privacy.ledger import Ledger
-from edgefed_server.records import DataUsed, FileResult
-
-
-@dataclass(frozen=True)
-class ExportedModel:
-    round: int
-    schema: Schema
-    keras: bytes
-    files: dict[Precision, bytes]
-    results: dict[Precision, FileResult]
-    by_device: dict[Precision, dict[str, ScoreReply]]
-    epsilon: float | None
+from edgefed_server.records import DataUsed, ExportedModel
 
 
 @dataclass(frozen=True)
@@ -35,7 +23,7 @@ class Candidate:
     final: bool
     """This is the result of a training session that was not aborted."""
     export: Callable[[], ExportedModel]
-    score: Callable[[bytes, Schema], dict[str, ScoreReply]]
+    score: Callable[[bytes, Schema], dict[str, Tally]]
     """Scores any exported file, with its own schema, on the rows that score this model.
 
     Those are the devices' held-out rows or, under privacy, the public data.
@@ -51,15 +39,10 @@ class Publisher(Protocol):
 
 
 @dataclass(frozen=True)
-class Simulation:
-    data: DataUsed
-    set_aside: Table | None
-    """Rows that no client has. They are reported on, and decide nothing."""
-
-
-@dataclass(frozen=True)
 class Host:
-    grid: Grid
+    """The defaults are those of a real fleet."""
+
+    grid: DirectGrid
     """Several threads may ask through it at once if there is a publisher."""
     toolchain: Toolchain
     tell: Callable[[Event], None] = lambda event: None
@@ -69,4 +52,13 @@ class Host:
     """The devices' names by node id, online or not, where the grid authenticates them."""
     ledger: Ledger = field(default_factory=Ledger)
     publisher: Publisher | None = None
-    simulation: Simulation | None = None
+    deadlines: bool = True
+    """Whether devices can hang, or need time to recover."""
+    fixed_members: bool = False
+    """Whether all devices are there from the start, and stay."""
+    seeded: bool = False
+    """Whether the seed may make the noise of privacy, and so who is sampled is left to chance."""
+    set_aside: Table | None = None
+    """Rows that no device has. They are reported on, and decide nothing."""
+    data: DataUsed | None = None
+    """What the devices' rows are, if the host knows."""

@@ -1,56 +1,56 @@
 """A round's measures, as in Pal et al. 2023, section II-D."""
 
+import time
 from dataclasses import dataclass
 from statistics import fmean
 
-from edgefed_common.messages import ScoreReply
-from edgefed_common.settings import Settings
+from edgefed_common.tasks import Tally
 from edgefed_server import measured
-from edgefed_server.privacy.rules import protects_statistics
-from edgefed_server.records import ClientRecord, RoundRecord, Score
-from edgefed_server.scores import accuracy_of, capped, rows_of
-from edgefed_server.training.asking import Answers
-from edgefed_server.training.screening import Update
-from edgefed_server.training.stopping import Verdict, Verdicts
+from edgefed_server.records import ClientRecord, RoundRecord
+from edgefed_server.scores import weighed
+from edgefed_server.training.cohort import Cohort
+from edgefed_server.training.screening import Scored, Update
+from edgefed_server.training.state import Verdict, Verdicts
+from edgefed_server.training.transport import Answers
 
 
 @dataclass(frozen=True)
 class RoundOutcome:
+    cohort: Cohort
     number: int
     updates: Answers[Update]
-    scores: Answers[ScoreReply]
-    server: Score | None
-    seconds: float
+    scores: Answers[Scored]
+    test: Tally | None
+    started: float
 
-    def client_verdicts(self, settings: Settings) -> Verdicts:
-        rows = {name: rows_of(reply) for name, reply in self.scores.good.items()}
-        return {
-            name: Verdict(weight, self.scores.good[name].loss, accuracy_of(self.scores.good[name]))
-            for name, weight in capped(rows, settings.max_weight_ratio).items()
-            if weight
-        }
+    def verdict(self, tally: Tally | None) -> Verdict | None:
+        if not (tally and tally.rows):
+            return None
+        return Verdict(tally.rows, tally.loss / tally.rows, self.cohort.task.headline(tally))
 
-    def deciding_verdicts(self, settings: Settings) -> Verdicts:
-        """What picks the best round and stops training. A simulation's set-aside rows never do."""
-        if settings.test_data and self.server:
-            return {"": Verdict(1.0, self.server.loss, self.server.accuracy)}
-        return self.client_verdicts(settings)
+    def client_verdicts(self) -> Verdicts:
+        tallies = {name: scored.tally for name, scored in self.scores.good.items()}
+        counted = weighed(tallies, self.cohort.settings.max_weight_ratio)
+        return {name: found for name in counted if (found := self.verdict(counted[name]))}
+
+    def deciding_verdicts(self) -> Verdicts:
+        """What picks the best round and stops training. Rows that were set aside never do."""
+        test = self.verdict(self.test)
+        return {"": test} if test and self.cohort.settings.test_data else self.client_verdicts()
 
     @property
     def energy_estimated(self) -> bool:
         return any(update.usage.energy_estimated for update in self.updates.good.values())
 
 
-def record_round(
-    outcome: RoundOutcome, settings: Settings
-) -> tuple[RoundRecord, list[ClientRecord]]:
+def record_round(outcome: RoundOutcome) -> tuple[RoundRecord, list[ClientRecord]]:
     updates, scores = outcome.updates, outcome.scores
     names = sorted({*updates.good, *updates.failed, *scores.good, *scores.failed})
-    clients = [_record_client(outcome, name, settings) for name in names]
+    clients = [_record_client(outcome, name) for name in names]
     # A device that only evaluated would pull down the mean cost of a round.
     counted = updates if outcome.number else scores
     working = [client for client in clients if client.client in counted.good]
-    verdicts = outcome.client_verdicts(settings).values()
+    verdicts, test = outcome.client_verdicts().values(), outcome.verdict(outcome.test)
     weights = [verdict.weight for verdict in verdicts]
     record = RoundRecord(
         round=outcome.number,
@@ -58,25 +58,26 @@ def record_round(
         clients_failed=len(counted.failed),
         client_loss=fmean([v.loss for v in verdicts], weights) if verdicts else None,
         client_accuracy=fmean([v.accuracy for v in verdicts], weights) if verdicts else None,
-        server_loss=outcome.server.loss if outcome.server else None,
-        server_accuracy=outcome.server.accuracy if outcome.server else None,
+        server_loss=test.loss if test else None,
+        server_accuracy=test.accuracy if test else None,
         cpu_seconds=measured.mean(client.cpu_seconds for client in working),
         ram_mb=measured.mean(client.ram_mb for client in working),
         energy_joules=measured.total(client.energy_joules for client in clients),
         bytes_up=sum(client.bytes_up for client in clients),
         bytes_down=sum(client.bytes_down for client in clients),
-        round_seconds=outcome.seconds,
+        round_seconds=time.perf_counter() - outcome.started,
     )
     return record, clients
 
 
-def _record_client(outcome: RoundOutcome, name: str, settings: Settings) -> ClientRecord:
+def _record_client(outcome: RoundOutcome, name: str) -> ClientRecord:
     update, score = outcome.updates.good.get(name), outcome.scores.good.get(name)
     reason = outcome.updates.failed.get(name) or outcome.scores.failed.get(name)
     usages = [reply.usage for reply in (update, score) if reply]
-    shown = None if protects_statistics(settings) else update
+    settings = outcome.cohort.settings
+    shown = None if settings.public_data else update
     samples = shown.rows * settings.epochs if shown else None
-    held_out_rows = rows_of(score) if score else None
+    verdict = outcome.verdict(score.tally if score else None)
     return ClientRecord(
         round=outcome.number,
         client=name,
@@ -84,9 +85,9 @@ def _record_client(outcome: RoundOutcome, name: str, settings: Settings) -> Clie
         reason=reason,
         rows=shown.rows if shown else None,
         train_loss=shown.loss if shown else None,
-        held_out_rows=held_out_rows,
-        loss=score.loss if score and held_out_rows else None,
-        accuracy=accuracy_of(score) if score and held_out_rows else None,
+        held_out_rows=round(score.tally.rows) if score else None,
+        loss=verdict.loss if verdict else None,
+        accuracy=verdict.accuracy if verdict else None,
         cpu_seconds=measured.total(usage.cpu_seconds for usage in usages),
         ram_mb=measured.most(usage.ram_mb for usage in usages),
         energy_joules=measured.total(usage.energy_joules for usage in usages),

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 
 from edgefed_common.settings import Settings
 
-DROPPED = "it dropped out (--dropout)"
 _LEAST_PANEL = 50
 
 

@@ -9,8 +9,8 @@ from edgefed_common import messages
 from edgefed_common.data import Survey
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.packing import unpack_update
+from edgefed_common.tasks import Tally, Task
 from edgefed_common.toolchain import Ranges
-from edgefed_server.scores import rows_of
 
 NOT_FINITE = "its update is not finite"
 LOSS_NOT_FINITE = "its loss is not finite"
@@ -25,6 +25,12 @@ class Update:
     rows: int
     loss: float
     loss_before: float | None
+    usage: messages.Usage
+
+
+@dataclass(frozen=True)
+class Scored:
+    tally: Tally
     usage: messages.Usage
 
 
@@ -45,18 +51,16 @@ def screen_update(
     return Update(change, reply.rows, reply.loss, reply.loss_before, reply.usage)
 
 
-def screen_score(reply: messages.ScoreReply, survey: Survey, classes: int) -> messages.ScoreReply:
-    for true, guess, count in reply.confusion:
-        if not (0 <= true < classes and 0 <= guess < classes and count > 0):
-            raise ValueError("its confusion matrix does not fit the model's classes")
+def screen_score(reply: messages.ScoreReply, survey: Survey, task: Task) -> Scored:
+    task.check(tally := reply.tally())
     # Fewer is possible: rows of a class that the model lacks are passed over.
-    if rows_of(reply) > survey.held_out_rows:
+    if tally.rows > survey.held_out_rows:
         raise ValueError(
-            f"it scored {rows_of(reply)} rows, and the survey said {survey.held_out_rows}"
+            f"it scored {tally.rows:.0f} rows, and the survey said {survey.held_out_rows}"
         )
     if not _is_loss(reply.loss):
         raise ValueError(LOSS_NOT_FINITE)
-    return reply
+    return Scored(tally, reply.usage)
 
 
 def screen_ranges(reply: messages.CalibrateReply, expected: Ranges) -> Ranges:

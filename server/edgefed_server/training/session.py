@@ -1,6 +1,5 @@
 """A training session from the survey to the report: the round loop."""
 
-import shutil
 import time
 from functools import partial
 
@@ -10,31 +9,21 @@ from msgspec.structs import replace
 from edgefed_common.arrays import Tensor
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_common.layout import Floats
-from edgefed_common.plan import Plan
 from edgefed_common.settings import Settings
-from edgefed_server import strategies
-from edgefed_server.compression import Compression
 from edgefed_server.events import Finished, RoundDone, Started
 from edgefed_server.records import Summary
 from edgefed_server.report import write_report
 from edgefed_server.run_folder import SUMMARY, RunFolder
-from edgefed_server.scores import capped
-from edgefed_server.training import checkpoint, endings, sampling
-from edgefed_server.training.asking import NO_ANSWER, Answers
-from edgefed_server.training.checkpoint import Setup, State
-from edgefed_server.training.collecting import Collected, Collector
-from edgefed_server.training.devices import Devices
-from edgefed_server.training.endings import Halt
-from edgefed_server.training.exporting import Exporter
+from edgefed_server.training import result, stopping
+from edgefed_server.training.aggregation import aggregator_for
+from edgefed_server.training.cohort import Cohort
+from edgefed_server.training.evaluation import Evaluator
 from edgefed_server.training.host import Candidate, Host
-from edgefed_server.training.preparing import admit_only_fitting, prepare
-from edgefed_server.training.private_rounds import PrivateRounds
 from edgefed_server.training.recording import RoundOutcome, record_round
-from edgefed_server.training.roll import Roll
 from edgefed_server.training.screening import Update
-from edgefed_server.training.server_rows import ServerRows
-from edgefed_server.training.summarising import summarise
+from edgefed_server.training.setup import prepare
+from edgefed_server.training.state import Checkpoint, Halt, State
+from edgefed_server.training.transport import NO_ANSWER, Answers
 
 
 def start_session(
@@ -42,67 +31,48 @@ def start_session(
 ) -> Summary:
     """Train, and fill the folder. Raises EdgefedError if training cannot begin or be saved."""
     started = time.monotonic()
-    setup, roll = prepare(host, settings, options)
-    session = _Session(host, setup, roll, folder, started)
-    state = session.first_state()
+    cohort = prepare(host, settings, options)
+    session = _Session(cohort, folder, started)
+    start = np.frombuffer(cohort.setup.compiled.weights, np.float32)
+    weights, model = map(Tensor.of, cohort.compression.project(start, start, 0))
     folder.start()
-    checkpoint.save(folder.checkpoint, setup)
-    checkpoint.save(folder.checkpoint, replace(state, table_lengths=folder.table_lengths()))
+    lengths, online = folder.table_lengths(), tuple(cohort.online())
+    state = State(weights=weights, model=model, online=online, table_lengths=lengths)
+    session.checkpoint.save(cohort.setup)
+    session.checkpoint.save(state)
     return session.run(state)
 
 
 def resume_session(host: Host, folder: RunFolder) -> Summary:
     """Go on from the last checkpoint. A run that has finished is only reported again."""
-    if not checkpoint.exists(folder.checkpoint):
+    checkpoint = Checkpoint(folder)
+    if not checkpoint.exists():
         if not (folder.path / SUMMARY).is_file():
             raise InputError(f"{folder.path} holds no checkpoint; start a new training session")
         host.tell(Finished(folder.summary(), str(folder.path)))
         return folder.summary()
-    setup = checkpoint.load(folder.checkpoint, Setup)
-    state = checkpoint.load(folder.checkpoint, State)
-    roll = Roll(host, setup.settings, setup.session)
-    admit_only_fitting(roll, setup.schema, Plan.from_bytes(setup.compiled.plan))
+    cohort, state = Cohort(host, checkpoint.setup()), checkpoint.state()
     earlier_s = sum(record.round_seconds for record in state.history)
-    session = _Session(host, setup, roll, folder, time.monotonic() - earlier_s)
-    roll.leave_out(state.left_out)
-    roll.wait_for_return(state.online)
+    session = _Session(cohort, folder, time.monotonic() - earlier_s)
+    cohort.leave_out(state.left_out)
+    cohort.wait_for_return(state.online)
     folder.cut_back(state.table_lengths)
     return session.run(state)
 
 
 class _Session:
-    def __init__(
-        self, host: Host, setup: Setup, roll: Roll, folder: RunFolder, started: float
-    ) -> None:
-        self.host, self.setup, self.roll, self.folder = host, setup, roll, folder
-        self.settings, self.started = setup.settings, started
-        if host.publisher:
-            host.publisher.check(setup.schema)
-        plan = Plan.from_bytes(setup.compiled.plan)
-        self.layout = plan.layout
-        self.compression = Compression(self.settings, plan.layout)
-        self.devices = Devices(host, setup, roll, self.compression)
-        self.rows = ServerRows.open(host, setup, plan)
-        self.exporter = Exporter(host, setup, roll, self.devices, self.rows)
-        self.privacy = None
-        if setup.guarantee:
-            simulated = host.simulation is not None
-            self.privacy = PrivateRounds(
-                self.settings, setup.guarantee, plan.layout, host.ledger, setup.session, simulated
-            )
-        self.collector = Collector(host, self.settings, roll, self.devices, self.privacy)
-
-    def first_state(self) -> State:
-        start = np.frombuffer(self.setup.compiled.weights, np.float32)
-        weights, model = self.compression.project(start, start, 0)
-        online = tuple(self.roll.online())
-        return State(weights=Tensor.of(weights), model=Tensor.of(model), online=online)
+    def __init__(self, cohort: Cohort, folder: RunFolder, started: float) -> None:
+        self.cohort, self.host, self.folder, self.started = cohort, cohort.host, folder, started
+        if self.host.publisher:
+            self.host.publisher.check(cohort.setup.schema)
+        self.checkpoint = Checkpoint(folder)
+        self.aggregator = aggregator_for(cohort.settings)(cohort)
+        self.evaluator = Evaluator(cohort)
 
     def run(self, state: State) -> Summary:
-        settings, history = self.settings, list(state.history)
-        self.host.tell(
-            Started(self.setup.data, settings.model, self.layout.size, settings.rounds, history)
-        )
+        data, settings = self.cohort.setup.data, self.cohort.settings
+        size, history = self.cohort.plan.layout.size, list(state.history)
+        self.host.tell(Started(data, settings.model, size, settings.rounds, history))
         try:
             while state.ending is None:
                 state = self._round(state)
@@ -113,110 +83,70 @@ class _Session:
     def _round(self, state: State) -> State:
         number, started = state.round + 1, time.perf_counter()
         updates = Answers[Update]()
-        if number > 0:
-            collected = self.collector.collect(state.model.array(), number)
-            updates = collected.updates
-            if collected.has_quorum:
-                state = self._aggregate(state, collected, number)
+        if number > 0:  # Round 0 only scores the starting model.
+            state, updates = self.aggregator.combine(state, number)
             state = self._compress(state, number)
-        outcome = self._evaluate(state.model.array(), updates, number, started)
-        endings.halt_if_diverged(outcome, state, self.settings, len(self.setup.schema.classes))
-        state = endings.judge(state, outcome, self.compression)
+        hung = [name for name, why in updates.failed.items() if why == NO_ANSWER]
+        scores, test = self.evaluator.of_round(state.model.array(), number, hung)
+        self.cohort.halt_if_stopped()
+        outcome = RoundOutcome(self.cohort, number, updates, scores, test, started)
+        state = stopping.judge(state, outcome, self.aggregator.steered_by_scores)
         state = self._record(state, outcome)
         self._offer(state)
         return state
 
-    def _aggregate(self, state: State, collected: Collected, number: int) -> State:
-        settings, updates, clip_norm = self.settings, collected.updates, state.clip_norm
-        if self.privacy:
-            changes = [update.change for update in updates.good.values()]
-            mean, clip_norm = self.privacy.release(collected.sampled, changes, clip_norm, number)
-            contributions = [strategies.Contribution(mean, 1.0)]
-        else:
-            uniform = settings.weighting == "uniform"
-            rows = {name: 1 if uniform else update.rows for name, update in updates.good.items()}
-            shares = capped(rows, settings.max_weight_ratio)
-            claimed = {name: update.loss_before or 0.0 for name, update in updates.good.items()}
-            losses = capped(claimed, settings.max_weight_ratio)  # q-FedAvg weighs by these.
-            contributions = [
-                strategies.Contribution(update.change, shares[name], losses[name])
-                for name, update in updates.good.items()
-            ]
-        step, memory = strategies.aggregate(
-            settings, contributions, self.layout.trainable(), state.optimizer, number
-        )
-        weights = state.weights.array() + step
-        if self.privacy:
-            weights = self.privacy.with_sound_variances(weights)
-        return replace(state, weights=Tensor.of(weights), optimizer=memory, clip_norm=clip_norm)
-
     def _compress(self, state: State, number: int) -> State:
-        weights, model = self.compression.project(
-            state.weights.array(), state.model.array(), number
-        )
+        project = self.cohort.compression.project
+        weights, model = project(state.weights.array(), state.model.array(), number)
         return replace(state, weights=Tensor.of(weights), model=Tensor.of(model))
 
-    def _evaluate(
-        self, model: Floats, updates: Answers[Update], number: int, started: float
-    ) -> RoundOutcome:
-        panel = sampling.panel(
-            self.settings, self.roll.online() if self.rows.public is None else []
-        )
-        # A device that hung is not waited for a second time in the same round.
-        asked = [name for name in panel if updates.failed.get(name) != NO_ANSWER]
-        scores = self.devices.evaluate(asked, model, number)
-        endings.halt_if_stopped(self.host)
-        server = self.rows.score_weights(model)
-        return RoundOutcome(number, updates, scores, server, time.perf_counter() - started)
-
     def _record(self, state: State, outcome: RoundOutcome) -> State:
-        record, clients = record_round(outcome, self.settings)
+        record, clients = record_round(outcome)
         try:
             self.folder.append(record, clients)
             state = replace(
                 state,
                 round=outcome.number,
                 history=(*state.history, record),
-                online=tuple(self.roll.online()),
-                left_out=dict(self.roll.left_out),
+                online=tuple(self.cohort.online()),
+                left_out=dict(self.cohort.left_out),
                 energy_estimated=state.energy_estimated or outcome.energy_estimated,
                 table_lengths=self.folder.table_lengths(),
             )
-            checkpoint.save(self.folder.checkpoint, state)
+            self.checkpoint.save(state)
         except OSError as error:
             raise EdgefedError(
                 f"cannot save round {outcome.number} in {self.folder.path}: {error.strerror}. "
                 "The rounds before it are safe: put that right, then resume"
             ) from None
         window = next((w for w in state.windows[-1:] if w.round == outcome.number), None)
-        self.host.tell(RoundDone(record, clients, window, self._epsilon()))
+        privacy = self.aggregator.privacy()
+        self.host.tell(RoundDone(record, clients, window, privacy.epsilon if privacy else None))
         return state
 
     def _offer(self, state: State) -> None:
-        if self.host.publisher and state.round > 0 and self.compression.complete(state.round):
-            model, epsilon = state.model.array(), self._epsilon()
-            export = partial(self.exporter.export, model, state.round, epsilon, hand_over=False)
-            self.host.publisher.offer(Candidate(state.round, False, export, self.exporter.score))
+        number, evaluator = state.round, self.evaluator
+        if self.host.publisher and number > 0 and self.cohort.compression.complete(number):
+            model, privacy = state.model.array(), self.aggregator.privacy()
+            export = partial(result.export, evaluator, model, number, privacy)
+            self.host.publisher.offer(Candidate(number, False, export, evaluator.on_held_out_rows))
 
     def _finish(self, state: State) -> Summary:
-        number, model = endings.result(state, self.compression)
-        publisher = self.host.publisher
-        # A model that the gate may yet hold back must not replace the one on the devices.
-        exported = self.exporter.export(model, number, self._epsilon(), hand_over=not publisher)
-        privacy = self.privacy.result() if self.privacy else None
-        seconds = time.monotonic() - self.started
-        summary = summarise(self.setup, state, self.roll, exported, privacy, seconds)
-        self.folder.write_model(self.setup.schema, exported.keras, exported.files)
+        cohort, evaluator, publisher = self.cohort, self.evaluator, self.host.publisher
+        number, weights = stopping.chosen_model(state, cohort.compression)
+        model = result.export(evaluator, weights, number, self.aggregator.privacy())
+        summary = result.summarise(self.aggregator, state, model, time.monotonic() - self.started)
+        self.folder.write_model(model.schema, model.keras, model.files)
         self.folder.write_summary(summary)
         write_report(self.folder)
+        # A model that the gate holds back must not replace the one on the devices.
+        hand_over = publisher is None
         if summary.status != "aborted":
-            result = Candidate(number, True, lambda: exported, self.exporter.score)
-            published = publisher is not None and publisher.offer(result)
-            shutil.rmtree(self.folder.checkpoint)
-            if published:
-                self.exporter.hand_over(exported)
+            candidate = Candidate(number, True, lambda: model, evaluator.on_held_out_rows)
+            hand_over = publisher is None or publisher.offer(candidate)
+            self.checkpoint.remove()
+        if hand_over:
+            present = list(model.by_device["int8"]) or cohort.online()
+            cohort.score(present, model.files["float32"], model.schema, keep=True)
         self.host.tell(Finished(summary, str(self.folder.path)))
         return summary
-
-    def _epsilon(self) -> float | None:
-        return self.privacy.epsilon() if self.privacy else None

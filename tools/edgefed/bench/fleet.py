@@ -25,7 +25,6 @@ from edgefed_server.daemon.jobs import Job
 from edgefed_server.events import Event, RoundDone
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.status import RunStatus
-from edgefed_server.training.host import Simulation
 
 _AGENTS = 4
 _EARLY, _LATE = 10, 200
@@ -37,7 +36,7 @@ def measure() -> dict[str, Any]:
     table = datasets.load("dry-bean")
     divided = Scenario.divide(table, "iid", _AGENTS, _SETTINGS, DataOptions())
     # No rows on the server, which a fleet does not have either.
-    scenario = Scenario(divided.clients, divided.options, Simulation(divided.simulation.data, None))
+    scenario = Scenario(divided.clients, divided.options, divided.data, None)
     with tempfile.TemporaryDirectory(prefix="edgefed-") as scratch:
         folder = Path(scratch)
         alone, linked = RunFolder(folder / "in-process"), RunFolder(folder / "fleet")

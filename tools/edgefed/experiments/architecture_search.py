@@ -21,13 +21,13 @@ from edgefed_common.data import hold_out
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.settings import Settings
+from edgefed_common.tasks import Score
 from edgefed_models import tuning
 from edgefed_models.keras_process.work import do
 from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.bundling import NoBundleError, build_bundle
-from edgefed_server.records import Score
 from edgefed_server.run_folder import RunFolder
-from edgefed_server.survey import agree_schema
+from edgefed_server.schema import agree_schema
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,7 @@ class _Judge:
     def __init__(
         self, scenario: Scenario, settings: Settings, max_bytes: int, trials: int, folder: Path
     ) -> None:
-        blind = dataclasses.replace(scenario.simulation, set_aside=None)
-        self._scenario = dataclasses.replace(scenario, simulation=blind)
+        self._scenario = dataclasses.replace(scenario, set_aside=None)
         self._file, self._run = folder / "candidate.keras", RunFolder(folder / "run")
         self._settings = replace(settings, model=str(self._file))
         self._max_bytes, self._trials = max_bytes, trials

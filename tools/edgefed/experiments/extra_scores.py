@@ -9,10 +9,11 @@ from edgefed.experiments.measures import Figures
 from edgefed_common.data import Table
 from edgefed_common.engine import Rows, chunks
 from edgefed_common.schema import Schema
-from edgefed_common.scoring import exported, score_rows
+from edgefed_common.tasks import task_of
 from edgefed_common.toolchain import Precision
 from edgefed_server import measured
-from edgefed_server.training.host import Candidate, ExportedModel
+from edgefed_server.records import ExportedModel
+from edgefed_server.training import Candidate
 
 _ARENA_BYTES = 16 * 2**20
 
@@ -68,14 +69,13 @@ class LastFive:
         if not self._models:
             return {}
         schema = self._models[0].schema
-        rows = self._table.rows(schema)
+        rows, task = self._table.rows(schema), task_of(schema)
         scores = [
-            score_rows(exported(model.files[precision]), rows, len(schema.classes))
-            for model in self._models
+            task.score(task.tally(task.of_file(m.files[precision]), rows)) for m in self._models
         ]
         clients = [score for m in self._models if (score := m.results[precision].clients)]
-        loss = measured.mean(loss for loss, _ in scores)
-        accuracy = measured.mean(float(confusion.trace()) / len(rows) for _, confusion in scores)
+        loss = measured.mean(score.loss for score in scores)
+        accuracy = measured.mean(score.accuracy for score in scores)
         client_loss = measured.mean(score.loss for score in clients)
         client_accuracy = measured.mean(score.accuracy for score in clients)
         return {

@@ -17,7 +17,7 @@ from edgefed_server.fleet.enrolment import check_joined
 from edgefed_server.run_folder import SUMMARY
 from edgefed_server.state import ServerState
 from edgefed_server.status import RunStatus
-from edgefed_server.training import checkpoint
+from edgefed_server.training import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Fleet:
             summary = run_folder.summary()
             if summary.status != "aborted" or diverged(summary):
                 return None
-        if checkpoint.exists(run_folder.checkpoint):
+        if Checkpoint(run_folder).exists():
             return self._admin.resume(run_folder.path)
         settings, out = folder.settings_of(recipe), str(run_folder.path)
         return self._admin.submit(

@@ -25,8 +25,8 @@ from edgefed_common.schema import Schema
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_models import layers
 from edgefed_models.toolchain import KerasToolchain
-from edgefed_server.survey import agree_schema
-from edgefed_server.training.preparing import read_server_file
+from edgefed_server.schema import agree_schema
+from edgefed_server.training import read_server_file
 
 Outcome = tuple[Trial, str | None]
 """A run that has ended, and why it failed if it did."""
@@ -122,9 +122,7 @@ def _simulate(recipe: Recipe, table: Table, folder: SweepFolder) -> None:
         precision: last_five.figures(precision) if last_five else {} for precision in PRECISIONS
     }
     if "micro" in recipe.extras and has_tflite_micro():
-        test = scenario.simulation.set_aside or read_server_file(
-            str(settings.test_data), recipe.options
-        )
+        test = scenario.set_aside or read_server_file(str(settings.test_data), recipe.options)
         accuracy = micro_accuracy(run.model("int8"), test.rows(run.schema()))
         for figures in extras.values():
             figures["micro_accuracy"] = accuracy

@@ -22,7 +22,7 @@ from edgefed_common.errors import InputError, suggestion
 from edgefed_common.settings import Settings, absolute_paths, parse_settings
 from edgefed_common.toolchain import Precision
 from edgefed_models.catalogue import check_model, read_model
-from edgefed_server.training.preparing import check_settings, read_server_file
+from edgefed_server.training import check_settings, read_server_file
 
 _PACKAGES = (
     *("edgefed", "flwr", "numpy", "keras", "tensorflow"),
@@ -133,7 +133,7 @@ class _Planner:
             table, hashes = None, dict[str, str]()
             settings = parse_settings(values)
             settings = replace(settings, devices=self._devices or settings.devices)
-            check_settings(settings, simulated=False)
+            check_settings(settings)
             check_model(settings.model)
         else:
             table, digest = self._table(own, options)

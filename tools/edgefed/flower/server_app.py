@@ -16,8 +16,7 @@ from edgefed_common.settings import Settings, parse_settings
 from edgefed_models.catalogue import check_model
 from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.run_folder import RunFolder
-from edgefed_server.training.host import Host
-from edgefed_server.training.session import start_session
+from edgefed_server.training import Host, start_session
 
 _SOURCE = "run config"
 _LONGEST_PAUSE_S = 0.5

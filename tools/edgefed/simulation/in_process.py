@@ -15,12 +15,10 @@ from edgefed_agent.meter import Meter
 from edgefed_common.data import Table, hold_out
 from edgefed_common.messages import EngineName
 from edgefed_common.settings import Settings
-from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.events import Event
 from edgefed_server.records import Summary
 from edgefed_server.run_folder import RunFolder
-from edgefed_server.training.host import Host, Publisher
-from edgefed_server.training.session import start_session
+from edgefed_server.training import Publisher, start_session
 
 
 def simulate_in_process(
@@ -47,13 +45,7 @@ def simulate_in_process(
     names = {node: device.name for node, device in devices.items()}
     app = client_app(lambda context: devices[context.node_id])
     with closing(InProcessGrid(app, devices, workers if engine == "litert" else 1)) as grid:
-        host = Host(
-            grid,
-            KerasToolchain(),
-            tell,
-            stop,
-            lambda: names,
-            publisher=publisher,
-            simulation=scenario.simulation,
+        host = scenario.host(
+            grid, tell=tell, stop=stop, enrolled=lambda: names, publisher=publisher
         )
         return start_session(host, settings, scenario.options, folder)

@@ -14,12 +14,10 @@ from edgefed.simulation.scenario import Scenario
 from edgefed_common.errors import EdgefedError
 from edgefed_common.messages import EngineName
 from edgefed_common.settings import Settings
-from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.events import Event
 from edgefed_server.records import Summary
 from edgefed_server.run_folder import RunFolder
-from edgefed_server.training.host import Host
-from edgefed_server.training.session import start_session
+from edgefed_server.training import start_session
 
 _LONGEST_PAUSE_S = 0.02
 
@@ -38,9 +36,7 @@ def simulate_on_ray(
     @server.main()
     def main(queues: Grid, context: Context) -> None:
         grid = PolledGrid(queues, _LONGEST_PAUSE_S, ended)
-        host = Host(
-            grid, KerasToolchain(), tell, stop or threading.Event(), simulation=scenario.simulation
-        )
+        host = scenario.host(grid, tell=tell, stop=stop or threading.Event())
         try:
             # Flower starts the ServerApp first, and a simulation does not wait for latecomers.
             while len(list(grid.get_node_ids())) < len(scenario.clients):

@@ -28,7 +28,7 @@ from edgefed_common.data.write import write_csv
 from edgefed_common.plan import Plan
 from edgefed_common.settings import Settings
 from edgefed_models.toolchain import KerasToolchain
-from edgefed_server.survey import agree_schema
+from edgefed_server.schema import agree_schema
 
 SHARES = 10
 _SETTINGS = Settings(learning_rate=0.05, schedule="constant", early_stop_window=0)

@@ -3,7 +3,7 @@
 Each part is one file, replaced atomically, so a crash or a full disk leaves the last whole round.
 """
 
-from pathlib import Path
+import shutil
 from typing import TypeVar
 
 import msgspec
@@ -16,9 +16,9 @@ from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.stored import check_format
 from edgefed_common.toolchain import Compiled
+from edgefed_server.privacy.accountant import Guarantee
 from edgefed_server.records import DataUsed, RoundRecord, Status, Window
-from edgefed_server.training.private_rounds import Guarantee
-from edgefed_server.training.stopping import Verdicts
+from edgefed_server.run_folder import RunFolder
 
 FORMAT = 1
 
@@ -37,6 +37,17 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     notices: tuple[str, ...]
 
 
+class Verdict(msgspec.Struct, frozen=True, array_like=True):
+    """How a round's model did on one device's held-out rows, or on the server's test file."""
+
+    weight: float
+    loss: float
+    accuracy: float
+
+
+Verdicts = dict[str, Verdict]
+
+
 class Best(msgspec.Struct, frozen=True):
     round: int
     model: Tensor
@@ -46,6 +57,13 @@ class Best(msgspec.Struct, frozen=True):
 class Ending(msgspec.Struct, frozen=True):
     status: Status
     reason: str | None = None
+
+
+class Halt(Exception):
+    """Ends the training session in the middle of a round, which is dropped."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        self.ending = Ending(status, reason)
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,25 +95,33 @@ class _File(msgspec.Struct):
 Part = TypeVar("Part", Setup, State)
 
 
-def save(folder: Path, part: Setup | State) -> None:
-    folder.mkdir(exist_ok=True)
-    content = msgspec.msgpack.encode({"format": FORMAT, "content": part})
-    write_atomically(_path(folder, type(part)), content)
+class Checkpoint:
+    def __init__(self, run: RunFolder) -> None:
+        self._folder = run.checkpoint
+        self._paths = {Setup: self._folder / "setup.msgpack", State: self._folder / "state.msgpack"}
 
+    def exists(self) -> bool:
+        return all(path.is_file() for path in self._paths.values())
 
-def exists(folder: Path) -> bool:
-    return _path(folder, Setup).is_file() and _path(folder, State).is_file()
+    def save(self, part: Setup | State) -> None:
+        self._folder.mkdir(exist_ok=True)
+        content = msgspec.msgpack.encode({"format": FORMAT, "content": part})
+        write_atomically(self._paths[type(part)], content)
 
+    def setup(self) -> Setup:
+        return self._load(Setup)
 
-def load(folder: Path, part_type: type[Part]) -> Part:
-    path = _path(folder, part_type)
-    try:
-        file = msgspec.msgpack.decode(path.read_bytes(), type=_File)
-        check_format(path, file.format, FORMAT)
-        return msgspec.msgpack.decode(file.content, type=part_type)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is damaged ({error}); start a new training session") from None
+    def state(self) -> State:
+        return self._load(State)
 
+    def remove(self) -> None:
+        shutil.rmtree(self._folder)
 
-def _path(folder: Path, part_type: type) -> Path:
-    return folder / ("setup.msgpack" if part_type is Setup else "state.msgpack")
+    def _load(self, part_type: type[Part]) -> Part:
+        path = self._paths[part_type]
+        try:
+            file = msgspec.msgpack.decode(path.read_bytes(), type=_File)
+            check_format(path, file.format, FORMAT)
+            return msgspec.msgpack.decode(file.content, type=part_type)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{path} is damaged ({error}); start a new training session") from None

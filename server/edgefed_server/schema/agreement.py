@@ -1,4 +1,4 @@
-"""From the devices' surveys to the one schema that the fleet trains with."""
+"""Which devices, columns and classes are in, and why the others are not."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from edgefed_common.data.table import fit_columns
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
 from edgefed_common.wording import listed, printable, quoted
-from edgefed_server.scaling import OTHER_SCALE, FleetStatistics
+from edgefed_server.schema.scaling import OTHER_SCALE, FleetStatistics
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,20 @@
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 from edgefed_common import messages
 from edgefed_common.data import Survey
+from edgefed_common.data.names import fold
+from edgefed_common.plan import Plan
+from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
-from edgefed_common.wording import printable
+from edgefed_common.wording import listed, printable
 from edgefed_server.events import LeftOut, Waiting
-from edgefed_server.training.asking import NO_ANSWER, ask
+from edgefed_server.schema import misfit
 from edgefed_server.training.host import Host
+from edgefed_server.training.state import Halt
+from edgefed_server.training.transport import NO_ANSWER, ask
 
 _POLL_S = 0.1
 _REMINDER_S = 30.0
@@ -22,60 +28,92 @@ class Member:
     engine: messages.EngineName
     survey: Survey
 
+    def trainable_rows(self, schema: Schema) -> int:
+        """A late joiner may have classes that the model lacks, and passes over their rows."""
+        known = set(map(fold, schema.classes))
+        return sum(n for name, n in self.survey.class_counts.items() if fold(name) in known)
 
-class Roll:
-    def __init__(self, host: Host, settings: Settings, session: str) -> None:
-        self.members: dict[str, Member] = {}
-        self.left_out: dict[str, str] = {}
-        self.misfit: Callable[[Member], str | None] = lambda member: None
-        """Why a newcomer cannot take part, once the schema and the plan are fixed."""
-        self._host = host
-        self._settings = settings
-        self._request = messages.SurveyRequest(
-            version=messages.VERSION, session=session, dataset=settings.dataset
+
+def unfit(member: Member, schema: Schema, plan: Plan) -> str | None:
+    """Why a device cannot train this model."""
+    if plan.unsupported and member.engine != "keras":
+        return (
+            f"cannot train {', '.join(plan.unsupported)} on LiteRT; replace that, or use the "
+            "Keras engine (--engine keras)"
         )
-        self._refused: set[int] = set()
+    if (why := misfit(member.survey, schema)) or member.trainable_rows(schema):
+        return why
+    return "has none of the model's classes"
+
+
+class Roster:
+    def __init__(
+        self, host: Host, settings: Settings, session: str, earlier: "Roster | None" = None
+    ) -> None:
+        self.host, self.settings = host, settings
+        self.members: dict[str, Member] = earlier.members if earlier else {}
+        self.left_out: dict[str, str] = earlier.left_out if earlier else {}
+        self._header: dict[str, Any] = {
+            "version": messages.VERSION,
+            "session": session,
+            "dataset": settings.dataset,
+        }
+        self._refused: set[int] = earlier._refused if earlier else set()
         self._cut_off: set[int] = set()
         """Those whose link broke in the latest survey. They are asked again when they are back."""
 
     def online(self) -> list[str]:
-        nodes = set(self._host.grid.get_node_ids())
+        nodes = set(self.host.grid.get_node_ids())
         return sorted(
             name for name, member in list(self.members.items()) if member.node_id in nodes
         )
 
-    def nodes(self, names: Collection[str]) -> dict[str, int]:
-        return {name: self.members[name].node_id for name in names}
+    def why_not(self, member: Member) -> str | None:
+        """Why a newcomer cannot take part. Until there is a model, any can."""
+        return None
 
     def leave_out(self, reasons: dict[str, str]) -> None:
         for name in reasons.keys() & self.members.keys():
             self._refused.add(self.members.pop(name).node_id)
         if news := {name: why for name, why in reasons.items() if self.left_out.get(name) != why}:
             self.left_out |= news
-            self._host.tell(LeftOut(news))
+            self.host.tell(LeftOut(news))
 
     def wait_for_start(self) -> bool:
         """A device that is left out has still turned up: the rest need not wait for it."""
-        needed = self._settings.devices_needed
+        needed = self.settings.devices_needed
 
         def enough(online: list[str]) -> bool:
             return bool(online) and len(online) + len(self._refused | self._cut_off) >= needed
 
         return self._wait(needed, enough)
 
-    def wait_for(self, needed: int) -> bool:
-        """Whether this many members are online, now or within the longest wait."""
-        return self._wait(needed, lambda online: len(online) >= needed)
+    def require(self, needed: int) -> None:
+        """Halt unless this many members are online, now or within the longest wait."""
+        if self._wait(needed, lambda online: len(online) >= needed):
+            return
+        self.halt_if_stopped()
+        online = self.online()
+        absent = sorted(self.members.keys() - set(online))
+        raise Halt(
+            "aborted",
+            f"only {len(online)} of the {needed} devices needed were online within "
+            f"{self.settings.longest_wait_s:g} s{f'; gone: {listed(absent)}' if absent else ''}",
+        )
+
+    def halt_if_stopped(self) -> None:
+        if self.host.stop.is_set():
+            raise Halt("aborted", "it was told to stop")
 
     def wait_for_return(self, names: Collection[str]) -> None:
         """Give the devices of an interrupted training session the time to reconnect."""
         self._wait(len(names), lambda online: set(names) <= {*online, *self.left_out})
 
     def _wait(self, needed: int, enough: Callable[[list[str]], bool]) -> bool:
-        deadline = time.monotonic() + self._settings.longest_wait_s
+        deadline = time.monotonic() + self.settings.longest_wait_s
         told: list[str] | None = None
         remind_at = 0.0
-        while not self._host.stop.is_set():
+        while not self.host.stop.is_set():
             self._survey_newcomers()
             online, now = self.online(), time.monotonic()
             if enough(online):
@@ -84,37 +122,36 @@ class Roll:
                 return False
             if online != told or now >= remind_at:
                 absent = {*self._wanted().values(), *self.members} - {*online, *self.left_out}
-                self._host.tell(Waiting(online, sorted(absent), needed, deadline - now))
+                self.host.tell(Waiting(online, sorted(absent), needed, deadline - now))
                 told, remind_at = online, now + _REMINDER_S
-            self._host.stop.wait(_POLL_S)
+            self.host.stop.wait(_POLL_S)
         return False
 
     def _nobody_else_can_come(self) -> bool:
-        """Simulated clients are all there from the start. So is a fleet that is all left out."""
         wanted = self._wanted().keys()
-        return self._host.simulation is not None or (bool(wanted) and wanted <= self._refused)
+        return self.host.fixed_members or (bool(wanted) and wanted <= self._refused)
 
     def _wanted(self) -> dict[int, str]:
-        return {node: name for node, name in self._host.enrolled().items() if self._picked(name)}
+        return {node: name for node, name in self.host.enrolled().items() if self._picked(name)}
 
     def _picked(self, name: str) -> bool:
-        return not self._settings.devices or name in self._settings.devices
+        return not self.settings.devices or name in self.settings.devices
 
     def _survey_newcomers(self) -> None:
-        nodes = set(self._host.grid.get_node_ids())
+        nodes = set(self.host.grid.get_node_ids())
         self._refused &= nodes  # One that reconnects may have been put right: ask it again.
         nodes -= self._refused | {member.node_id for member in self.members.values()}
         self._cut_off = set()
         if not nodes:
             return
-        enrolled = self._host.enrolled()
+        enrolled = self.host.enrolled()
         asked = {
             enrolled.get(node, f"node {node}"): node
             for node in nodes
             if node not in enrolled or self._picked(enrolled[node])
         }
-        timeout_s = None if self._host.simulation else self._settings.longest_wait_s
-        answers = ask(self._host.grid, asked, self._request, messages.SurveyReply, (), timeout_s)
+        request, timeout_s = messages.SurveyRequest(**self._header), self.settings.longest_wait_s
+        answers = ask(self.host, asked, request, messages.SurveyReply, (), timeout_s)
         reasons = answers.failed
         self._cut_off = {asked[name] for name in answers.unreachable}
         answered = {asked[name] for name, why in reasons.items() if why != NO_ANSWER}
@@ -128,7 +165,7 @@ class Roll:
                 reasons[label] = f"another node is already called {name}"
                 self._refused.add(member.node_id)
                 continue
-            if reason := self.misfit(member):
+            if reason := self.why_not(member):
                 reasons[name] = reason
                 self._refused.add(member.node_id)
             else:

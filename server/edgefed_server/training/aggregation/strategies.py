@@ -4,7 +4,8 @@ All of them depend on the updates alone, not on the weights, so they are given a
 what they return is the step. Their memory goes in and comes out as plain arrays, for checkpoints.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +16,9 @@ from edgefed_common.arrays import Tensors, to_tensors
 from edgefed_common.errors import InputError
 from edgefed_common.flower import new_message
 from edgefed_common.layout import Floats, Mask
-from edgefed_common.settings import Settings
+from edgefed_common.settings import Settings, Strategy
 
 _KEY = "update"
-
-_ADAPTIVE = {"fedadam": (flower.FedAdam, 0.01), "fedyogi": (flower.FedYogi, 0.01)}
-_ADAGRAD_RATE = 0.05
-_MOMENTUM = {"fedavgm": 0.7, "fedadam": 0.9, "fedyogi": 0.9}
 
 # Flower's FedAdam scales its rate by a bias correction that Reddi et al. (2021) do not have.
 # The correction tends to 1 as the rounds go by, and no other strategy reads the round.
@@ -40,14 +37,71 @@ class _Arrays(ArrayRecord):
         return super().to_numpy_ndarrays()
 
 
+@dataclass(frozen=True)
+class Rule:
+    make: Callable[[Settings, int], flower.FedAvg]
+    """Flower's strategy for a round."""
+    settings: tuple[str, ...] = ()
+    """Those that it reads, of the ones that not every strategy does."""
+    needs_each_update: bool = False
+    """Their sum will not do."""
+    weighs_losses: bool = False
+    """Devices must report their loss from before they train."""
+    robust: bool = False
+    """It is a kind of average, and so suits the weights that are not trained too."""
+
+
+def _momentum(settings: Settings, default: float) -> float:
+    if settings.server_momentum is not None:
+        return settings.server_momentum
+    return 0.0 if settings.private else default  # It piles up noise until training diverges.
+
+
+def _average(settings: Settings, default_momentum: float = 0.0) -> flower.FedAvg:
+    rate, momentum = settings.server_learning_rate, _momentum(settings, default_momentum)
+    if not (rate or momentum):
+        return flower.FedAvg()
+    return flower.FedAvgM(server_learning_rate=rate or 1.0, server_momentum=momentum)
+
+
+def _adaptive(kind: Callable[..., flower.FedAvg], s: Settings) -> flower.FedAvg:
+    rate = s.server_learning_rate or 0.01
+    return kind(eta=rate, beta_1=_momentum(s, 0.9), beta_2=s.server_beta2, tau=s.server_tau)
+
+
+_AVERAGE = ("server_learning_rate", "server_momentum")
+_ADAPTIVE = (*_AVERAGE, "server_beta2", "server_tau")
+
+STRATEGIES: dict[Strategy, Rule] = {
+    "fedavg": Rule(lambda s, _: _average(s), _AVERAGE),
+    "fedavgm": Rule(lambda s, _: _average(s, 0.7), _AVERAGE),
+    "fedprox": Rule(lambda s, _: _average(s), (*_AVERAGE, "proximal_mu")),
+    "fedadam": Rule(lambda s, _: _adaptive(flower.FedAdam, s), _ADAPTIVE),
+    "fedyogi": Rule(lambda s, _: _adaptive(flower.FedYogi, s), _ADAPTIVE),
+    "fedadagrad": Rule(
+        lambda s, _: flower.FedAdagrad(eta=s.server_learning_rate or 0.05, tau=s.server_tau),
+        ("server_learning_rate", "server_tau"),
+    ),
+    "qfedavg": Rule(
+        lambda s, number: flower.QFedAvg(s.learning_rate_in(number), q=s.q),
+        ("q",),
+        needs_each_update=True,
+        weighs_losses=True,
+    ),
+    "median": Rule(lambda s, _: flower.FedMedian(), needs_each_update=True, robust=True),
+    "trimmed-mean": Rule(
+        lambda s, _: flower.FedTrimmedAvg(beta=s.trim),
+        ("trim",),
+        needs_each_update=True,
+        robust=True,
+    ),
+}
+
+
 def check_strategy(settings: Settings) -> None:
-    """Refuse a setting that the chosen strategy would silently ignore."""
-    name = settings.strategy
-    takes_rate = name not in ("qfedavg", "median", "trimmed-mean")
-    if settings.server_learning_rate is not None and not takes_rate:
-        raise InputError(f"{name} has no server_learning_rate; remove it, or use fedavgm")
-    if settings.server_momentum and (not takes_rate or name == "fedadagrad"):
-        raise InputError(f"{name} has no server_momentum; remove it, or use fedavgm")
+    for name in _AVERAGE:
+        if getattr(settings, name) and name not in STRATEGIES[settings.strategy].settings:
+            raise InputError(f"{settings.strategy} has no {name}; remove it, or use fedavgm")
 
 
 def aggregate(
@@ -62,39 +116,14 @@ def aggregate(
     What is not trainable is only averaged: momentum could drive a moving variance below zero.
     """
     step = np.zeros(len(trainable), np.float32)
+    rule = STRATEGIES[settings.strategy]
+    strategy = rule.make(settings, round_number)
     if not trainable.all():
-        step[~trainable] = _run(_averager(settings), contributions, ~trainable)
-    strategy = _strategy(settings, round_number)
+        averager = strategy if rule.robust else flower.FedAvg()
+        step[~trainable] = _run(averager, contributions, ~trainable)
     _recall(strategy, memory, np.zeros(int(trainable.sum()), np.float32))
     step[trainable] = _run(strategy, contributions, trainable)
     return step, _memory_of(strategy)
-
-
-def _averager(settings: Settings) -> flower.FedAvg:
-    if settings.strategy == "median":
-        return flower.FedMedian()
-    if settings.strategy == "trimmed-mean":
-        return flower.FedTrimmedAvg(beta=settings.trim)
-    return flower.FedAvg()
-
-
-def _strategy(settings: Settings, round_number: int) -> flower.FedAvg:
-    name, rate, tau = settings.strategy, settings.server_learning_rate, settings.server_tau
-    momentum = settings.server_momentum
-    if momentum is None:
-        # Momentum piles up the noise of privacy until training diverges.
-        momentum = 0.0 if settings.private else _MOMENTUM.get(name, 0.0)
-    if name in _ADAPTIVE:
-        adaptive, default_rate = _ADAPTIVE[name]
-        beta_2 = settings.server_beta2
-        return adaptive(eta=rate or default_rate, beta_1=momentum, beta_2=beta_2, tau=tau)
-    if name == "fedadagrad":
-        return flower.FedAdagrad(eta=rate or _ADAGRAD_RATE, tau=tau)
-    if name == "qfedavg":
-        return flower.QFedAvg(settings.learning_rate_in(round_number), q=settings.q)
-    if momentum or rate:
-        return flower.FedAvgM(server_learning_rate=rate or 1.0, server_momentum=momentum)
-    return _averager(settings)
 
 
 def _recall(strategy: Any, memory: Tensors, zeros: Floats) -> None:

@@ -1,17 +1,17 @@
 """Putting one request to many devices through a grid, and decoding what comes back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import msgspec
 from flwr.app import Message
-from flwr.serverapp import Grid
 
 from edgefed_common import messages
 from edgefed_common.flower import body_of, content_of, new_message
 from edgefed_common.wording import printable
+from edgefed_server.training.host import Host
 
 Reply = TypeVar("Reply")
 Screened = TypeVar("Screened")
@@ -46,22 +46,22 @@ class Answers(Generic[Reply]):
 
 
 def ask(
-    grid: Grid,
+    host: Host,
     nodes: Mapping[str, int],
     request: messages.Request,
     reply_type: type[Reply],
-    attachments: Sequence[bytes],
-    timeout_s: float | None,
+    attachments: Collection[bytes],
+    timeout_s: float,
 ) -> Answers[Reply]:
     """Ask these devices, and once more, with attachments, those that say that they lack some."""
-    answers = Answers[Reply]()
+    answers, timeout = Answers[Reply](), timeout_s if host.deadlines else None
 
     def exchange(bodies: Mapping[str, bytes]) -> dict[str, Message]:
         sent = []
         for name, body in bodies.items():
             answers.bytes_down[name] += len(body)
             sent.append(new_message(content_of(body), nodes[name], request.message_type))
-        received = grid.send_and_receive(sent, timeout=timeout_s) if sent else ()
+        received = host.grid.send_and_receive(sent, timeout=timeout) if sent else ()
         by_node = {reply.metadata.src_node_id: reply for reply in received}
         return {name: by_node[nodes[name]] for name in bodies if nodes[name] in by_node}
 

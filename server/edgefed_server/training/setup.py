@@ -15,41 +15,41 @@ from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.wording import listed
 from edgefed_server.events import Notice
-from edgefed_server.privacy.rules import check_privacy, protects_statistics
 from edgefed_server.records import DataUsed
 from edgefed_server.run_folder import KERAS, SCHEMA, RunFolder
+from edgefed_server.schema import agree_schema
 from edgefed_server.scores import capped
-from edgefed_server.strategies import check_strategy
-from edgefed_server.survey import agree_schema, misfit
-from edgefed_server.training.checkpoint import Setup
+from edgefed_server.training.aggregation import aggregator_for
+from edgefed_server.training.aggregation.strategies import check_strategy
+from edgefed_server.training.cohort import Cohort
 from edgefed_server.training.host import Host
-from edgefed_server.training.private_rounds import plan_guarantee
-from edgefed_server.training.roll import Member, Roll
+from edgefed_server.training.roster import Roster, unfit
+from edgefed_server.training.state import Setup
 
 
-def check_settings(settings: Settings, *, simulated: bool) -> None:
+def check_settings(settings: Settings, *, seeded: bool = False) -> None:
     """All that can be refused without looking at a device."""
     check_strategy(settings)
-    check_privacy(settings, simulated)
+    aggregator_for(settings).check(settings, seeded)
     for path in (settings.test_data, settings.public_data):
         if path is not None and not Path(path).exists():
             raise InputError(f"there is no file {path}")
 
 
-def prepare(host: Host, settings: Settings, options: DataOptions) -> tuple[Setup, Roll]:
-    check_settings(settings, simulated=host.simulation is not None)
+def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
+    check_settings(settings, seeded=host.seeded)
     started, session = datetime.now(UTC).isoformat(timespec="seconds"), secrets.token_hex(8)
     test = read_server_file(settings.test_data, options) if settings.test_data else None
     surveys = _public_surveys(settings, options)
 
-    roll = Roll(host, settings, session)
-    if not roll.wait_for_start():
-        raise _too_few(host, settings, roll)
-    surveys = surveys or {name: member.survey for name, member in roll.members.items()}
+    roster = Roster(host, settings, session)
+    if not roster.wait_for_start():
+        raise _too_few(host, settings, roster)
+    surveys = surveys or {name: member.survey for name, member in roster.members.items()}
     continued = _schema_to_continue(settings)
     agreement = agree_schema(surveys, continued, settings.max_weight_ratio)
     schema, notices = agreement.schema, agreement.notices
-    roll.leave_out(agreement.left_out)
+    roster.leave_out(agreement.left_out)
     if test is not None and not len(test.rows(schema)):
         raise InputError(f"{test.name} has none of the classes that the devices have")
     for text in notices:
@@ -59,17 +59,17 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> tuple[Setup
     plan = Plan.from_bytes(compiled.plan)
     if (settings.prune or settings.clusters) and not plan.layout.kernels():
         raise InputError("the model has no trainable kernel to prune or cluster")
-    admit_only_fitting(roll, schema, plan)
-    if not roll.members:
-        raise InputError(f"no device can train this model {_reasons(roll)}")
-    if settings.quorum and settings.quorum > len(roll.members) and host.simulation:
+    roster.leave_out({n: why for n, m in roster.members.items() if (why := unfit(m, schema, plan))})
+    if not roster.members:
+        raise InputError(f"no device can train this model {_reasons(roster)}")
+    if settings.quorum and settings.quorum > len(roster.members) and host.fixed_members:
         raise InputError(f"a quorum of {settings.quorum} is more than the clients; lower it")
-    guarantee = plan_guarantee(settings, sorted(roll.members)) if settings.private else None
+    guarantee = aggregator_for(settings).guarantee(settings, sorted(roster.members))
     for text in guarantee.warnings() if guarantee else ():
         notices.append(text)
         host.tell(Notice(text))
 
-    counted = {name: survey for name, survey in surveys.items() if name not in roll.left_out}
+    counted = {name: survey for name, survey in surveys.items() if name not in roster.left_out}
     setup = Setup(
         session=session,
         started=started,
@@ -77,35 +77,12 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> tuple[Setup
         options=options,
         schema=schema,
         compiled=compiled,
-        data=host.simulation.data if host.simulation else _fleet_data(settings, counted, roll),
+        data=host.data or _fleet_data(settings, counted, roster),
         class_weights=_class_weights(settings, schema, counted),
         guarantee=guarantee,
         notices=tuple(notices),
     )
-    return setup, roll
-
-
-def admit_only_fitting(roll: Roll, schema: Schema, plan: Plan) -> None:
-    """Hold the members, and from now on every newcomer, to this schema and plan."""
-
-    def reason(member: Member) -> str | None:
-        if plan.unsupported and member.engine != "keras":
-            return (
-                f"cannot train {', '.join(plan.unsupported)} on LiteRT; replace that, or use "
-                "the Keras engine (--engine keras)"
-            )
-        if (why := misfit(member.survey, schema)) or trainable_rows(member.survey, schema):
-            return why
-        return "has none of the model's classes"
-
-    roll.misfit = reason
-    roll.leave_out({name: why for name, member in roll.members.items() if (why := reason(member))})
-
-
-def trainable_rows(survey: Survey, schema: Schema) -> int:
-    """A late joiner may have classes that the model lacks, and passes over their rows."""
-    known = set(map(fold, schema.classes))
-    return sum(count for name, count in survey.class_counts.items() if fold(name) in known)
+    return Cohort(host, setup, roster)
 
 
 def read_server_file(path: str, options: DataOptions) -> Table:
@@ -147,29 +124,29 @@ def _class_weights(
     return tuple(share / count if count else 1.0 for count in counts.values())
 
 
-def _fleet_data(settings: Settings, surveys: dict[str, Survey], roll: Roll) -> DataUsed:
+def _fleet_data(settings: Settings, surveys: dict[str, Survey], roster: Roster) -> DataUsed:
     rows = sum(survey.rows for survey in surveys.values())
     name = settings.dataset or "the devices' own data"
-    return DataUsed(name, None if protects_statistics(settings) else rows, len(roll.members))
+    return DataUsed(name, None if settings.public_data else rows, len(roster.members))
 
 
-def _too_few(host: Host, settings: Settings, roll: Roll) -> EdgefedError:
+def _too_few(host: Host, settings: Settings, roster: Roster) -> EdgefedError:
     if host.stop.is_set():
         return EdgefedError("stopped before training began")
-    if roll.left_out and not roll.members:
-        return InputError(f"no device has data to train on {_reasons(roll)}")
+    if roster.left_out and not roster.members:
+        return InputError(f"no device has data to train on {_reasons(roster)}")
     needed = settings.devices_needed
-    if host.simulation:
-        return InputError(f"{needed} clients are needed, and there are {len(roll.members)}")
-    absent = sorted({*(settings.devices or host.enrolled().values())} - {*roll.online()})
+    if host.fixed_members:
+        return InputError(f"{needed} clients are needed, and there are {len(roster.members)}")
+    absent = sorted({*(settings.devices or host.enrolled().values())} - {*roster.online()})
     away = f"; absent: {listed(absent)}" if absent else ""
     return EdgefedError(
-        f"only {len(roll.online())} of the {needed} devices needed came within "
+        f"only {len(roster.online())} of the {needed} devices needed came within "
         f"{settings.longest_wait_s:g} s{away}. Start their agents "
         "(`edgefed-agent doctor` finds faults), or lower --min-clients"
     )
 
 
-def _reasons(roll: Roll) -> str:
-    ((reason, _),) = Counter(roll.left_out.values()).most_common(1)
-    return f"({listed([name for name, why in roll.left_out.items() if why == reason])}: {reason})"
+def _reasons(roster: Roster) -> str:
+    ((reason, _),) = Counter(roster.left_out.values()).most_common(1)
+    return f"({listed([name for name, why in roster.left_out.items() if why == reason])}: {reason})"

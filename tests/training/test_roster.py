@@ -11,8 +11,8 @@ from edgefed_agent.device import Device
 from edgefed_common.data import hold_out
 from edgefed_common.messages import UNREACHABLE
 from edgefed_common.settings import Settings
-from edgefed_server.training.host import Host
-from edgefed_server.training.roll import Roll
+from edgefed_server.training import Host
+from edgefed_server.training.roster import Roster
 
 
 @pytest.mark.parametrize("names", [{1: "attic"}, {1: "attic", 2: "cellar"}])
@@ -29,7 +29,7 @@ def test_a_device_whose_link_broke_in_the_survey_is_asked_again(table, names):
 
     with closing(InProcessGrid(over_a_weak_link, names)) as grid:
         host = Host(grid, toolchain=None, enrolled=lambda: names)
-        roll = Roll(host, Settings(wait_timeout_s=30), "session")
-        assert roll.wait_for_start()
-        assert roll.wait_for(1)
-        assert (roll.online(), roll.left_out) == (list(names.values()), {})
+        roster = Roster(host, Settings(wait_timeout_s=30), "session")
+        assert roster.wait_for_start()
+        roster.require(1)
+        assert (roster.online(), roster.left_out) == (list(names.values()), {})

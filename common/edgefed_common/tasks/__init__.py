@@ -1,0 +1,11 @@
+"""What a model is asked to do. All that differs between tasks is behind `Task`."""
+
+from edgefed_common.schema import Schema
+from edgefed_common.tasks.classification import Classification
+from edgefed_common.tasks.task import Outputs, Score, Tally, Task
+
+__all__ = ["Outputs", "Score", "Tally", "Task", "task_of"]
+
+
+def task_of(schema: Schema) -> Task:
+    return Classification(schema.classes)

@@ -1,0 +1,96 @@
+"""What every aggregator offers, and the exchange in which devices send their own updates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from edgefed_common.arrays import Tensor
+from edgefed_common.settings import Settings
+from edgefed_common.wording import by_reason
+from edgefed_server.events import Notice
+from edgefed_server.privacy.accountant import Guarantee
+from edgefed_server.records import DROPPED, PrivacyResult
+from edgefed_server.training import sampling, stopping
+from edgefed_server.training.aggregation import strategies
+from edgefed_server.training.cohort import Cohort
+from edgefed_server.training.screening import Update
+from edgefed_server.training.state import Halt, State
+from edgefed_server.training.transport import Answers
+
+_ATTEMPTS = 3
+
+
+class Aggregator(ABC):
+    steered_by_scores: ClassVar[bool] = True
+    """Whether scores may pick the best round, and end training."""
+
+    def __init__(self, cohort: Cohort) -> None:
+        self.cohort, self.settings = cohort, cohort.settings
+
+    @staticmethod
+    @abstractmethod
+    def check(settings: Settings, seeded: bool) -> None:
+        """Raises InputError for settings that do not go with this aggregator."""
+
+    @staticmethod
+    def guarantee(settings: Settings, names: Sequence[str]) -> Guarantee | None:
+        """What it fixes before the first round."""
+        return None
+
+    @abstractmethod
+    def combine(self, state: State, number: int) -> tuple[State, Answers[Update]]:
+        """Have devices train, and move the weights. Raises Halt if training cannot go on."""
+
+    def privacy(self) -> PrivacyResult | None:
+        """What has been spent so far."""
+        return None
+
+    def quorum(self, sampled: Sequence[str], needed: int) -> int:
+        """How many of these devices' updates make a round. It may raise Halt instead."""
+        return needed
+
+    def collect(self, state: State, number: int) -> tuple[list[str], Answers[Update], bool]:
+        """The devices that were sampled, their updates, and whether those are a quorum."""
+        cohort, settings, host = self.cohort, self.settings, self.cohort.host
+        strategy = strategies.STRATEGIES[settings.strategy]
+        mu = settings.proximal_mu if "proximal_mu" in strategy.settings else 0.0
+        failed: set[str] = set()
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            needed = sampling.quorum(settings, sampling.sample_size(settings, len(cohort.members)))
+            cohort.require(needed)
+            sampled = sampling.sample(settings, cohort.online(), number, failed)
+            quorum = self.quorum(sampled, needed)
+            dropped = sampling.dropouts(settings, sampled, number)
+            asked = [name for name in sampled if name not in dropped]
+            updates = cohort.train(asked, state.model.array(), number, mu, strategy.weighs_losses)
+            cohort.halt_if_stopped()
+            # Trying again cannot help where it is the seeded dropouts that break the quorum.
+            if len(updates.good) + len(dropped) >= quorum:
+                if len(asked) > 1 or not dropped:
+                    stopping.halt_if_no_update_is_finite(updates, settings, number)
+                updates.failed |= dict.fromkeys(dropped, DROPPED)
+                return sampled, updates, len(updates.good) >= quorum
+            failed.update(updates.failed)
+            stand_ins = set(cohort.online()).difference(sampled, failed)
+            if not (stand_ins and attempts_left):
+                stopping.halt_if_no_update_is_finite(updates, settings, number)
+            causes = "; ".join(by_reason(updates.failed)[:3])
+            shortfall = (
+                f"round {number} had {len(updates.good)} of the {quorum} updates it needs "
+                f"({causes})"
+            )
+            host.tell(Notice(shortfall))
+            if updates.declined and attempts_left and host.deadlines and not stand_ins:
+                # They said no, for heat perhaps: asking again at once would get the same.
+                host.stop.wait(settings.longest_wait_s / _ATTEMPTS)
+        raise Halt("aborted", f"after {_ATTEMPTS} attempts, {shortfall}")
+
+    def step(self, state: State, parts: Sequence[strategies.Contribution], number: int) -> State:
+        """Move the weights as the strategy says."""
+        trainable = self.cohort.plan.layout.trainable()
+        step, memory = strategies.aggregate(
+            self.settings, parts, trainable, state.optimizer, number
+        )
+        return replace(state, weights=Tensor.of(state.weights.array() + step), optimizer=memory)

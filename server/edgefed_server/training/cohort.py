@@ -1,0 +1,129 @@
+"""The devices of a training session that has its model, and what it asks of them.
+
+Every reply is screened before it is returned.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from edgefed_common import messages
+from edgefed_common.engine import Instructions
+from edgefed_common.layout import Floats
+from edgefed_common.packing import pack_weights, training_mask
+from edgefed_common.plan import Plan
+from edgefed_common.schema import Schema
+from edgefed_common.tasks import task_of
+from edgefed_common.toolchain import Ranges
+from edgefed_server.compression import Compression
+from edgefed_server.training import sampling, screening
+from edgefed_server.training.host import Host
+from edgefed_server.training.roster import Member, Roster, unfit
+from edgefed_server.training.screening import Scored, Update
+from edgefed_server.training.state import Setup
+from edgefed_server.training.transport import Answers, ask
+
+Reply = TypeVar("Reply")
+
+_HURRIED_TIMEOUT_S = 15.0
+"""After a stop, the export does not wait a whole round for a device that hangs."""
+
+
+class Cohort(Roster):
+    def __init__(self, host: Host, setup: Setup, surveyed: Roster | None = None) -> None:
+        super().__init__(host, setup.settings, setup.session, surveyed)
+        self.setup = setup
+        self.task = task_of(setup.schema)
+        self.plan = Plan.from_bytes(setup.compiled.plan)
+        self.compression = Compression(setup.settings, self.plan.layout)
+        attachments = {
+            "schema": msgspec.msgpack.encode(setup.schema),
+            "plan": setup.compiled.plan,
+            "keras": setup.compiled.keras,
+        }
+        self._digests: dict[str, Any] = {
+            role: messages.digest(blob) for role, blob in attachments.items()
+        }
+        self._attachments = list(attachments.values())
+
+    def why_not(self, member: Member) -> str | None:
+        return unfit(member, self.setup.schema, self.plan)
+
+    def train(
+        self, names: Sequence[str], model: Floats, number: int, mu: float, loss_before: bool
+    ) -> Answers[Update]:
+        """`model` is that of the round before, and `mu` the pull back to it."""
+        settings, compression = self.settings, self.compression
+        request = messages.TrainRequest(
+            **self._about_model(model, number - 1),
+            instructions=Instructions(
+                epochs=settings.epochs,
+                learning_rate=settings.learning_rate_in(number),
+                seed=sampling.seed_for(settings, "train", number),
+                weight_decay=settings.weight_decay,
+                proximal_mu=mu,
+                class_weights=self.setup.class_weights,
+            ),
+            encoding=compression.update_encoding(number - 1),
+            masked=compression.pruned(number - 1),
+            wants_loss_before=loss_before,
+        )
+        mask = training_mask(model, compression.layout) if request.masked else None
+
+        def screen(name: str, reply: messages.TrainReply) -> Update:
+            rows = self.members[name].trainable_rows(self.setup.schema)
+            return screening.screen_update(reply, request, rows, mask, len(model))
+
+        return self._ask(names, request, messages.TrainReply).screened(screen)
+
+    def evaluate(self, names: Sequence[str], model: Floats, number: int) -> Answers[Scored]:
+        request = messages.EvaluateRequest(**self._about_model(model, number))
+        return self._scores(names, request, self.setup.schema)
+
+    def calibrate(self, names: Sequence[str], float32: bytes, like: Ranges) -> Answers[Ranges]:
+        request = messages.CalibrateRequest(
+            **self._header, schema=self._digests["schema"], model=float32
+        )
+        answers = self._ask(names, request, messages.CalibrateReply)
+        return answers.screened(lambda _, reply: screening.screen_ranges(reply, like))
+
+    def score(
+        self, names: Sequence[str], tflite: bytes, schema: Schema, keep: bool = False
+    ) -> Answers[Scored]:
+        digest = messages.digest(msgspec.msgpack.encode(schema))
+        request = messages.ScoreRequest(**self._header, schema=digest, model=tflite, keep=keep)
+        return self._scores(names, request, schema)
+
+    def bench(
+        self, model: Floats, phases: dict[str, bytes], seconds: float
+    ) -> Answers[messages.BenchReply]:
+        weights = pack_weights(model, self.plan.layout, pruned=False, clustered=False)
+        request = messages.BenchRequest(
+            **self._header, **self._digests, weights=weights, phases=phases, seconds=seconds
+        )
+        return self._ask(sorted(self.members), request, messages.BenchReply)
+
+    def _about_model(self, model: Floats, number: int) -> dict[str, Any]:
+        pruned, clustered = self.compression.pruned(number), self.compression.clustered(number)
+        weights = pack_weights(model, self.plan.layout, pruned=pruned, clustered=clustered)
+        return {**self._header, **self._digests, "weights": weights}
+
+    def _scores(
+        self, names: Sequence[str], request: messages.Request, schema: Schema
+    ) -> Answers[Scored]:
+        answers = self._ask(names, request, messages.ScoreReply, msgspec.msgpack.encode(schema))
+        task, members = task_of(schema), self.members
+        return answers.screened(
+            lambda name, reply: screening.screen_score(reply, members[name].survey, task)
+        )
+
+    def _ask(
+        self, names: Sequence[str], request: messages.Request, reply_type: type[Reply], *more: bytes
+    ) -> Answers[Reply]:
+        timeout_s = self.settings.round_timeout_s
+        if self.host.stop.is_set():
+            timeout_s = min(timeout_s, _HURRIED_TIMEOUT_S)
+        nodes = {name: self.members[name].node_id for name in names}
+        attachments = dict.fromkeys([*self._attachments, *more])
+        return ask(self.host, nodes, request, reply_type, attachments, timeout_s)
