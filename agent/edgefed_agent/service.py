@@ -14,7 +14,7 @@ from edgefed_agent.config import Config, check_engine
 from edgefed_agent.home import SERVICE, SERVICE_FOLDER
 from edgefed_agent.state import State
 from edgefed_common import units
-from edgefed_common.data.extracts import find_files
+from edgefed_common.data.formats.files import find_files
 from edgefed_common.data.notes import Notes
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import write_atomically

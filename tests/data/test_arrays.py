@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 from edgefed_common.data import DataOptions, hold_out, read_table, table_from_arrays
-from edgefed_common.data.cache import Cache
-from edgefed_common.data.extracts import extract_of
+from edgefed_common.data.formats.files import take_file
+from edgefed_common.data.logs.cache import Cache
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.read import reading_of
-from edgefed_common.data.sheets import Request
+from edgefed_common.data.reading import ReadSpec
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
 from tests.data.samples import labels_of, said, values_of
@@ -25,7 +25,7 @@ def saved(folder, name="rows.npz", **arrays):
 def test_windows_are_read_in_any_layout(tmp_path, x, y):
     path = saved(tmp_path, x=x, y=y)
 
-    reading = reading_of([extract_of(path)], Request(path.name, DataOptions()), Notes())
+    reading = reading_of([take_file(path)], ReadSpec(path.name, DataOptions()), Notes())
     mapped = Cache(tmp_path / "cache").table("key", lambda: reading, max_rows=None)
 
     for table in (read_table(path), mapped):

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from edgefed_common.data import DataOptions, DataSource, source
+from edgefed_common.data import DataOptions, DataSource
+from edgefed_common.data.logs import snapshot
 from edgefed_common.errors import EdgefedError, InputError
 from tests.data.samples import said, unscaled
 
@@ -130,14 +131,14 @@ def test_a_file_that_is_being_rotated_does_not_stop_the_others(device):
 
 
 def test_a_log_that_is_cut_during_the_reading_is_read_again(device, monkeypatch):
-    real = source.reading_of
+    real = snapshot.reading_of
 
     def rotate_first(*arguments):
         monkeypatch.undo()
         (device.logs / "log.csv").write_text(HEADER + lines(range(5)))
         return real(*arguments)
 
-    monkeypatch.setattr(source, "reading_of", rotate_first)
+    monkeypatch.setattr(snapshot, "reading_of", rotate_first)
 
     assert everything(device.open("monday")) == list(range(5))
 

@@ -26,18 +26,18 @@ _FORMS = "iid, dirichlet:ALPHA, classes:K or column:COL"
 
 
 @dataclass(frozen=True)
-class Partition:
+class PartitionRule:
     kind: Literal["iid", "dirichlet", "classes", "column"]
     alpha: float = 1.0
     classes: int = 1
     column: str | None = None
 
 
-def parse_partition(text: str) -> Partition:
+def parse_partition(text: str) -> PartitionRule:
     kind, _, argument = (part.strip() for part in text.partition(":"))
     match kind.lower():
         case "iid" if not argument:
-            return Partition("iid")
+            return PartitionRule("iid")
         case "dirichlet":
             try:
                 alpha = float(argument)
@@ -45,18 +45,18 @@ def parse_partition(text: str) -> Partition:
                 alpha = math.nan
             if not 0 < alpha <= 1e9:
                 raise InputError(f"partition {text!r} needs a number above 0, as in dirichlet:0.5")
-            return Partition("dirichlet", alpha=alpha)
+            return PartitionRule("dirichlet", alpha=alpha)
         case "classes":
             if not argument.isdecimal() or int(argument) < 1:
                 raise InputError(f"partition {text!r} needs a count above 0, as in classes:4")
-            return Partition("classes", classes=int(argument))
+            return PartitionRule("classes", classes=int(argument))
         case "column" if argument:
-            return Partition("column", column=argument)
+            return PartitionRule("column", column=argument)
     hint = "" if kind.lower() in _KINDS else suggestion(kind, _KINDS)
     raise InputError(f"no partition {text!r}: choose {_FORMS}{hint}")
 
 
-def partition(table: Table, how: Partition, clients: int | None, seed: int) -> dict[str, Table]:
+def partition(table: Table, how: PartitionRule, clients: int | None, seed: int) -> dict[str, Table]:
     """Give each row to one client, and each client at least one row. Rows keep their order."""
     random = np.random.default_rng([seed, 1])
     if how.kind == "column":
@@ -164,7 +164,9 @@ def _by_classes(labels: Labels, each: int, clients: int, random: Generator) -> P
     return owners
 
 
-def _by_group(table: Table, how: Partition, clients: int | None, random: Generator) -> Positions:
+def _by_group(
+    table: Table, how: PartitionRule, clients: int | None, random: Generator
+) -> Positions:
     """A client for each value; fewer clients each take several whole values."""
     if table.groups is None:
         raise InputError(f"no column {how.column!r} in {table.name}")

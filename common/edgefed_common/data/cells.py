@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefed_common.data.limits import MAX_VALUE
-from edgefed_common.data.notes import Kind, Notes
+from edgefed_common.data.notes import Blemish, Notes
 
 NO_LABEL = frozenset({"", "?", "nan", "null", "n/a", "na", "#n/a", "<na>", "\\n"})
 _NO_NUMBER = NO_LABEL | {"none", "-", "--", "\u2013", "\u2014", ".", "err", "error", "missing"}
@@ -17,7 +17,7 @@ _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "on": 1.0, "off": 0.
 
 _SPACING = "'\u2019 \u00a0\u202f\u2009"
 _OTHER = {".": ",", ",": "."}
-_STRAY = {",": Kind.STRAY_COMMA, ".": Kind.STRAY_POINT}
+_STRAY = {",": Blemish.STRAY_COMMA, ".": Blemish.STRAY_POINT}
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACING}]\d{{3}})+)(?:[{mark}]\d*)?"
@@ -92,10 +92,10 @@ def numbers(
     for row in odd:
         value, kind = _number(_bare(cells[row]), mark, reading)
         if not abs(value) <= MAX_VALUE:
-            value, kind = math.nan, kind or Kind.UNREADABLE
+            value, kind = math.nan, kind or Blemish.UNREADABLE
         values[row] = value
         if kind:
-            example = "" if kind is Kind.MISSING else cells[row].strip()
+            example = "" if kind is Blemish.MISSING else cells[row].strip()
             notes.count(kind, lines[row], column, example)
     return values
 
@@ -120,27 +120,29 @@ def _float_or_nan(cell: str) -> float:
         return math.nan
 
 
-def _three_digit_reading(cells: Sequence[str], mark: str) -> Kind | None:
+def _three_digit_reading(cells: Sequence[str], mark: str) -> Blemish | None:
     """How the rest of the column says to read 1,234 where the decimal mark is a point."""
     other = _OTHER[mark]
     votes = mark_votes(cell for cell in cells if other in cell)
     if votes[mark]:
         return None  # Cells such as 1,234.5 settle it.
     if mark in "".join(cells):
-        return Kind.AMBIGUOUS
-    return _STRAY[other] if votes[other] else Kind.THOUSANDS
+        return Blemish.AMBIGUOUS
+    return _STRAY[other] if votes[other] else Blemish.THOUSANDS
 
 
-def _number(text: str, mark: str, reading: Kind | None) -> tuple[float, Kind | None]:
+def _number(text: str, mark: str, reading: Blemish | None) -> tuple[float, Blemish | None]:
     other = _OTHER[mark]
     if reading and other in text and _EITHER_WAY.fullmatch(text):
-        if reading is Kind.AMBIGUOUS:
+        if reading is Blemish.AMBIGUOUS:
             return math.nan, reading
-        return float(text.translate(_PLAIN[mark if reading is Kind.THOUSANDS else other])), reading
+        return float(
+            text.translate(_PLAIN[mark if reading is Blemish.THOUSANDS else other])
+        ), reading
     if _NUMBER[mark].fullmatch(text):
         return float(text.translate(_PLAIN[mark])), None
     if text in _NO_NUMBER:
-        return math.nan, Kind.MISSING
+        return math.nan, Blemish.MISSING
     if _NUMBER[other].fullmatch(text):
         return float(text.translate(_PLAIN[other])), _STRAY[other]
     return _FLAGS.get(text, math.nan), None

@@ -1,14 +1,16 @@
 """What the reader dropped, filled or doubts, gathered into one warning for each kind and column."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from enum import Enum
+from itertools import product
 
 from edgefed_common.wording import plural
 
 _EXAMPLE_CHARACTERS = 40
 
 
-class Kind(Enum):
+class Blemish(Enum):
     """Each value is what is counted, and the warning's text."""
 
     TITLE = "line", "passed over {count} above the table"
@@ -31,48 +33,48 @@ class Kind(Enum):
     )
 
 
+_COSTING_ROWS = [kind for kind in Blemish if kind.value[0] in ("line", "row")]
+
+
 @dataclass
-class _Tally:
+class _Occurrences:
     place: str
     example: str
     count: int = 0
 
 
+@dataclass(frozen=True)
 class Notes:
-    def __init__(self) -> None:
-        self.file = ""
-        """The file being read, where there are several."""
-        self.unit = "line"
-        self._tallies: dict[tuple[Kind, str], _Tally] = {}
-        self._remarks: dict[str, None] = {}
+    """A copy with another `file` or `unit` adds to the same notes."""
+
+    file: str = ""
+    unit: str = "line"
+    _found: dict[tuple[Blemish, str], _Occurrences] = field(default_factory=dict)
+    _remarks: dict[str, None] = field(default_factory=dict)
 
     def place(self, line: int) -> str:
         return f"{self.unit} {line} of {self.file}" if self.file else f"{self.unit} {line}"
 
     def count(
-        self, kind: Kind, line: int, column: str = "", example: str = "", count: int = 1
+        self, kind: Blemish, line: int, column: str = "", example: str = "", count: int = 1
     ) -> None:
-        if (kind, column) not in self._tallies:
-            self._tallies[kind, column] = _Tally(self.place(line), example[:_EXAMPLE_CHARACTERS])
-        self._tallies[kind, column].count += count
+        first = _Occurrences(self.place(line), example[:_EXAMPLE_CHARACTERS])
+        self._found.setdefault((kind, column), first).count += count
 
     def say(self, text: str) -> None:
         self._remarks[text] = None
 
     def passed_over(self) -> str:
         """Why rows are gone, to end an error message with."""
-        return "".join(f"; {text}" for text in self._counted() if "passed over" in text)
+        return "".join(f"; {text}" for text in self._counted(_COSTING_ROWS))
 
     def warnings(self) -> tuple[str, ...]:
-        return (*self._remarks, *self._counted())
+        return (*self._remarks, *self._counted(Blemish))
 
-    def _counted(self) -> list[str]:
-        texts = []
-        kinds = list(Kind)
-        for kind, column in sorted(self._tallies, key=lambda key: kinds.index(key[0])):
-            tally = self._tallies[kind, column]
-            noun, text = kind.value
-            what = text.format(column=column, count=plural(tally.count, noun))
-            example = f": {tally.example!r}" if tally.example else ""
-            texts.append(f"{what} (first at {tally.place}{example})")
-        return texts
+    def _counted(self, kinds: Iterable[Blemish]) -> Iterator[str]:
+        for kind, ((its_kind, column), found) in product(kinds, self._found.items()):
+            if its_kind is kind:
+                noun, text = kind.value
+                what = text.format(column=column, count=plural(found.count, noun))
+                example = f": {found.example!r}" if found.example else ""
+                yield f"{what} (first at {found.place}{example})"

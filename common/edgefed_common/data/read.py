@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgefed_common.data.arrays import read_npz
-from edgefed_common.data.batches import Reading, in_memory
-from edgefed_common.data.extracts import Extract, extract_of, find_files
-from edgefed_common.data.formats import is_npz
+from edgefed_common.data.columns.arrays import read_npz
+from edgefed_common.data.columns.sheets import read_sheets
+from edgefed_common.data.formats.files import DataFile, find_files, take_file
+from edgefed_common.data.formats.records import is_npz
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions
-from edgefed_common.data.sheets import Request, read_sheets
+from edgefed_common.data.reading import Reading, ReadSpec, in_memory
 from edgefed_common.data.table import Table
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
@@ -30,21 +30,20 @@ def read_table(
     """
     path = Path(path)
     notes = Notes()
-    extracts = [extract_of(file) for file in find_files(path, notes)]
-    request = Request(path.name or path.resolve().name, options, schema, group_by)
-    max_rows = None if schema else options.max_rows
-    return in_memory(reading_of(extracts, request, notes), max_rows)
+    files = list(map(take_file, find_files(path, notes)))
+    spec = ReadSpec(path.name or path.resolve().name, options, schema, group_by)
+    return in_memory(reading_of(files, spec, notes), None if schema else options.max_rows)
 
 
-def reading_of(extracts: Sequence[Extract], request: Request, notes: Notes) -> Reading:
-    arrays = [extract for extract in extracts if is_npz(extract)]
+def reading_of(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:
+    arrays = [file for file in files if is_npz(file)]
     if not arrays:
-        if request.schema and len(request.schema.shape) > 1:
+        if spec.schema and len(spec.schema.shape) > 1:
             raise InputError(
-                f"the model takes rows of shape {request.schema.shape}, so {request.name} "
+                f"the model takes rows of shape {spec.schema.shape}, so {spec.name} "
                 "must be an .npz file with such an array x"
             )
-        return read_sheets(extracts, request, notes)
-    if any(extract.size_bytes and extract not in arrays for extract in extracts):
-        raise InputError(f"{request.name} mixes .npz files with others; keep them apart")
-    return read_npz(arrays, request, notes)
+        return read_sheets(files, spec, notes)
+    if any(file.size_bytes and file not in arrays for file in files):
+        raise InputError(f"{spec.name} mixes .npz files with others; keep them apart")
+    return read_npz(arrays, spec, notes)

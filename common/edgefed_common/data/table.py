@@ -25,44 +25,47 @@ _RESIDENT_VALUES = 1 << 20
 """Rows with no more values than this are scaled once and kept in memory."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Table:
-    """Some of the rows of arrays that may be mapped from a file, and are shared among subsets."""
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """All that is known of a table but its rows."""
 
     name: str
     features: tuple[str, ...]
-    classes: tuple[str, ...]
+    shape: tuple[int, ...]
+    """One row's shape."""
+    classes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    label: str = "label"
+    label_named: bool = False
+    """Whether `label` is a column's name in the data, and not one that stands in for it."""
+    label_given: bool = False
+    timed: bool = False
+    vocabulary: int = 0
+    closed_classes: bool = False
+    """Whether a model gets an output for each of `classes`, even one that no row has."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Table(Outline):
+    """Some of the rows of arrays that may be mapped from a file, and are shared among subsets."""
+
     x: NDArray[Any]
     """NaN marks a missing cell."""
     y: Labels
     """Indices into `classes`, or -1 for a row that was read without a label."""
     positions: NDArray[np.int32]
     """Which rows of the arrays this table has, oldest first."""
-    warnings: tuple[str, ...] = ()
-    label: str = "label"
-    label_named: bool = False
-    """Whether `label` is a column's name in the data, and not one that stands in for it."""
-    label_given: bool = False
     ordinals: NDArray[np.int32] | None = None
     """Each row's place in its own file, which appending and rotation do not change."""
     groups: NDArray[np.str_] | None = None
-    timed: bool = False
     timestamps: NDArray[Any] | None = None
     """As the file wrote them. A table in the cache has none."""
-    vocabulary: int = 0
-    closed_classes: bool = False
-    """Whether a model gets an output for each of `classes`, even one that no row has."""
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __repr__(self) -> str:
         return f"<Table {self.name}: {len(self)} rows of shape {self.shape}>"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """One row's shape."""
-        return tuple(self.x.shape[1:])
 
     @property
     def labels(self) -> Labels:

@@ -10,7 +10,7 @@ import numpy as np
 from edgefed.datasets import blond, dry_bean, leaf, plaid, shakespeare
 from edgefed.datasets.members import Members, UnavailableError
 from edgefed_common.data import DataOptions, Table, read_table
-from edgefed_common.data.arrays import table_from_members
+from edgefed_common.data.columns.arrays import table_from_members
 from edgefed_common.data.names import fold
 from edgefed_common.data.options import DEFAULT_OPTIONS
 from edgefed_common.errors import InputError, suggestion

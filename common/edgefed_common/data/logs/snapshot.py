@@ -6,15 +6,15 @@ from pathlib import Path
 
 import msgspec
 
-from edgefed_common.data.cache import Cache, key_of
-from edgefed_common.data.extracts import ChangedError, Extract, extract_of, find_files
-from edgefed_common.data.formats import is_npz
+from edgefed_common.data.formats.files import ChangedError, DataFile, find_files, take_file
+from edgefed_common.data.formats.records import is_npz
 from edgefed_common.data.holdout import LocalData, hold_out
 from edgefed_common.data.limits import CACHE_BYTES
+from edgefed_common.data.logs.cache import Cache, key_of
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.read import reading_of
-from edgefed_common.data.sheets import Request
+from edgefed_common.data.reading import ReadSpec
 from edgefed_common.data.table import Table
 from edgefed_common.errors import InputError
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _ATTEMPTS = 3
 
 
-class _Taken(msgspec.Struct, frozen=True):
+class _Fingerprint(msgspec.Struct, frozen=True):
     """The first bytes of a file, which can be found again after it is renamed or gzipped."""
 
     size_bytes: int
@@ -40,7 +40,7 @@ class DataSource:
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         self._path = Path(path_or_glob)
-        self._request = Request(self._path.name or str(self._path), options, living=True)
+        self._spec = ReadSpec(self._path.name or str(self._path), options)
         self._cache = Cache(cache, cache_bytes)
         self._lock = threading.Lock()
         self._current: dict[str, LocalData] = {}
@@ -50,8 +50,8 @@ class DataSource:
         with self._lock:
             if session not in self._current:
                 self._current = {}
-                table = self._snapshot(key_of(str(self._path), self._request, session))
-                self._current = {session: hold_out(table, self._request.options)}
+                table = self._snapshot(key_of(str(self._path), self._spec, session))
+                self._current = {session: hold_out(table, self._spec.options)}
             return self._current[session]
 
     def _snapshot(self, session_key: str) -> Table:
@@ -64,60 +64,60 @@ class DataSource:
 
     def _fresh(self, session_key: str) -> Table:
         notes = Notes()
-        extracts = self._extracts(notes)
-        table = self._table(extracts, notes)
-        self._cache.remember(session_key, list(map(_taken, extracts)))
+        files = self._files(notes)
+        table = self._table(files, notes)
+        self._cache.remember(session_key, list(map(_fingerprint, files)))
         return table
 
     def _resumed(self, session_key: str) -> Table | None:
-        taken = self._cache.recall(session_key, list[_Taken])
+        taken = self._cache.recall(session_key, list[_Fingerprint])
         if taken is None:
             return None
         if table := self._cache.stored_table(self._key(taken)):
             return table
         notes = Notes()
-        present = self._extracts(notes)
-        found = [extract for part in taken if (extract := _find_again(part, present))]
+        present = self._files(notes)
+        found = [file for part in taken if (file := _find_again(part, present))]
         if len(found) < len(taken):
             log.warning("this training session's rows are gone; it goes on with today's")
             return None
         return self._table(found, notes)
 
-    def _extracts(self, notes: Notes) -> list[Extract]:
+    def _files(self, notes: Notes) -> list[DataFile]:
         """Oldest first: rotated logs are numbered backwards, but keep their times."""
-        files = sorted(find_files(self._path, notes), key=lambda file: file.stat().st_mtime_ns)
-        extracts = []
-        for file in files:
+        paths = sorted(find_files(self._path, notes), key=lambda path: path.stat().st_mtime_ns)
+        files = []
+        for path in paths:
             try:
-                extract = extract_of(file)
-                is_npz(extract)  # An archive that is still being written fails here.
+                file = take_file(path, growing=True)
+                is_npz(file)  # An archive that is still being written fails here.
             except InputError as error:
-                if len(files) == 1:
+                if len(paths) == 1:
                     raise
                 notes.say(f"passed over a file: {error}")
             else:
-                extracts.append(extract)
-        return [extract for extract in extracts if extract.size_bytes]
+                files.append(file)
+        return [file for file in files if file.size_bytes]
 
-    def _table(self, extracts: list[Extract], notes: Notes) -> Table:
+    def _table(self, files: list[DataFile], notes: Notes) -> Table:
         return self._cache.table(
-            self._key(list(map(_taken, extracts))),
-            lambda: reading_of(extracts, self._request, notes),
-            self._request.options.max_rows,
+            self._key(list(map(_fingerprint, files))),
+            lambda: reading_of(files, self._spec, notes),
+            self._spec.options.max_rows,
         )
 
-    def _key(self, taken: list[_Taken]) -> str:
-        return key_of(self._request, taken)
+    def _key(self, taken: list[_Fingerprint]) -> str:
+        return key_of(self._spec, taken)
 
 
-def _taken(extract: Extract) -> _Taken:
-    return _Taken(extract.size_bytes, extract.sha256, key_of(extract.head))
+def _fingerprint(file: DataFile) -> _Fingerprint:
+    return _Fingerprint(file.size_bytes, file.sha256, key_of(file.head))
 
 
-def _find_again(taken: _Taken, present: list[Extract]) -> Extract | None:
-    for extract in present:
-        if key_of(extract.head[: taken.size_bytes]) == taken.head:
-            part = extract_of(extract.path, taken.size_bytes)
+def _find_again(taken: _Fingerprint, present: list[DataFile]) -> DataFile | None:
+    for file in present:
+        if key_of(file.head[: taken.size_bytes]) == taken.head:
+            part = take_file(file.path, taken.size_bytes, growing=True)
             if part.sha256 == taken.sha256:
                 return part
     return None

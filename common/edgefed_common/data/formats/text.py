@@ -13,9 +13,9 @@ from typing import Any
 import charset_normalizer
 
 from edgefed_common.data.cells import is_number
-from edgefed_common.data.extracts import Extract
+from edgefed_common.data.formats.files import DataFile
 from edgefed_common.data.limits import MAX_LINE_CHARACTERS
-from edgefed_common.data.notes import Kind, Notes
+from edgefed_common.data.notes import Blemish, Notes
 from edgefed_common.errors import InputError
 
 Record = tuple[int, list[str]]
@@ -31,12 +31,11 @@ _SNIFFED_CHARACTERS = 1 << 16
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""", re.I)
 
 
-def text_records(extract: Extract, notes: Notes, living: bool) -> Records:
-    """In a living file, a line counts only once it is complete."""
-    name = extract.path.name
-    with extract.open() as content:
-        text = io.TextIOWrapper(content, _encoding(extract, notes), errors="replace")
-        lines = _lines(text, name, notes, living)
+def text_records(file: DataFile, notes: Notes) -> Records:
+    name = file.path.name
+    with file.open() as content:
+        text = io.TextIOWrapper(content, _encoding(file, notes), errors="replace")
+        lines = _lines(text, file, notes)
         first = list(islice(lines, 1000))
         opening = next((x for x in map(str.strip, first) if x and not x.startswith("%")), "")
         if opening.lower().startswith("@relation"):
@@ -45,9 +44,9 @@ def text_records(extract: Extract, notes: Notes, living: bool) -> Records:
             yield from _parse(chain(first, lines), name, _dialect(first))
 
 
-def _encoding(extract: Extract, notes: Notes) -> str:
-    wide = _WIDE.match(extract.head)
-    sample = extract.head if wide else extract.accented
+def _encoding(file: DataFile, notes: Notes) -> str:
+    wide = _WIDE.match(file.head)
+    sample = file.head if wide else file.accented
     found = charset_normalizer.from_bytes(
         sample, cp_isolation=_WIDE_ENCODINGS if wide else _ENCODINGS, threshold=math.inf
     )
@@ -55,7 +54,7 @@ def _encoding(extract: Extract, notes: Notes) -> str:
     match = next((m for m in found if m.encoding == "utf_8"), found.best())
     if match is None:
         raise InputError(
-            f"{extract.path.name} is damaged, or not text in UTF-8, UTF-16 or Windows-1252; "
+            f"{file.path.name} is damaged, or not text in UTF-8, UTF-16 or Windows-1252; "
             "save it as UTF-8 CSV"
         )
     if match.encoding == "cp1252":
@@ -63,12 +62,12 @@ def _encoding(extract: Extract, notes: Notes) -> str:
     return match.encoding
 
 
-def _lines(text: io.TextIOWrapper, name: str, notes: Notes, living: bool) -> Iterator[str]:
+def _lines(text: io.TextIOWrapper, file: DataFile, notes: Notes) -> Iterator[str]:
     """A line that is passed over is given as an empty one, so that the rest keep their numbers."""
     number = 1
     for line in iter(partial(text.readline, MAX_LINE_CHARACTERS), ""):
         if "\0" in line:
-            notes.count(Kind.NUL, number)
+            notes.count(Blemish.NUL, number)
             # What came before them was cut short; a logger that restarts appends a whole row.
             line = line.rpartition("\0")[2]
             if not line:
@@ -76,15 +75,15 @@ def _lines(text: io.TextIOWrapper, name: str, notes: Notes, living: bool) -> Ite
         if line[-1] != "\n":
             if len(line) == MAX_LINE_CHARACTERS:
                 raise InputError(
-                    f"line {number} of {name} is longer than the limit of "
+                    f"line {number} of {file.path.name} is longer than the limit of "
                     f"{MAX_LINE_CHARACTERS:,} characters"
                 )
-            if living:
-                notes.count(Kind.UNFINISHED, number)
+            if file.growing:
+                notes.count(Blemish.UNFINISHED, number)
                 return
             line = line.rstrip("\x1a")  # DOS's end-of-file mark
-        if living and line.count('"') % 2:
-            notes.count(Kind.OPEN_QUOTE, number)
+        if file.growing and line.count('"') % 2:
+            notes.count(Blemish.OPEN_QUOTE, number)
             line = "\n"
         yield line.lstrip("\ufeff")
         number += 1

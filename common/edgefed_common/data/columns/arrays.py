@@ -1,18 +1,17 @@
-"""Reading arrays: those in memory, and those of .npz files, which may be larger than memory."""
+"""Reading arrays as a table: those in memory, and those of .npz files."""
 
 import math
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from edgefed_common.data.batches import Batch, Outline, Reading, in_memory
-from edgefed_common.data.classes import ClassIndex
-from edgefed_common.data.extracts import Extract
-from edgefed_common.data.formats import decoding
+from edgefed_common.data.columns.classes import ClassIndex
+from edgefed_common.data.formats import npz
+from edgefed_common.data.formats.files import DataFile
+from edgefed_common.data.formats.records import decoding, notes_on
 from edgefed_common.data.limits import (
     MAX_COLUMNS,
     MAX_ROW_VALUES,
@@ -21,14 +20,12 @@ from edgefed_common.data.limits import (
     MAX_VOCABULARY,
 )
 from edgefed_common.data.names import is_name, positional_name, repeated, tidy
-from edgefed_common.data.notes import Kind, Notes
-from edgefed_common.data.sheets import Request
-from edgefed_common.data.table import Table
+from edgefed_common.data.notes import Blemish, Notes
+from edgefed_common.data.reading import Reading, ReadSpec, RowBatch, in_memory
+from edgefed_common.data.table import Outline, Table
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.schema import Schema
 from edgefed_common.wording import quoted
-
-_BATCH_VALUES = 1 << 17
 
 
 def table_from_arrays(
@@ -44,87 +41,49 @@ def table_from_members(name: str, members: Mapping[str, Any], group_by: str | No
     """The table that an .npz file with these arrays would give."""
     x = members["x"]
     outline = _outline(name, x.shape, x.dtype, members)
-    notes = Notes()
-    index = ClassIndex("y", name, notes)
-    size = _batch_rows(x.shape)
+    index, notes = ClassIndex("y", name), Notes(unit="row")
+    size = npz.batch_rows(x.shape)
     parts = (x[start : start + size] for start in range(0, len(x), size))
     batches = _batches(outline, len(x), parts, members, group_by, index, notes)
     return in_memory(Reading(outline, batches, index.finish, notes))
 
 
-def read_npz(extracts: Sequence[Extract], request: Request, notes: Notes) -> Reading:
-    labelled = request.schema is None
-    if labelled and (request.options.drop or request.options.label not in (None, "y")):
-        raise InputError(f"{request.name} holds the arrays x and y, so takes no --label or --drop")
-    index = ClassIndex("y", request.name, notes)
+def read_npz(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:
+    labelled = spec.schema is None
+    if labelled and (spec.options.drop or spec.options.label not in (None, "y")):
+        raise InputError(f"{spec.name} holds the arrays x and y, so takes no --label or --drop")
+    index = ClassIndex("y", spec.name)
 
-    def read(extract: Extract) -> Iterator[Any]:
+    def read(file: DataFile) -> Iterator[Any]:
         """Yield the file's outline, and then its batches."""
-        path = extract.path
+        path = file.path
         with decoding(path, "npz"), zipfile.ZipFile(path) as archive:
             names = [member.removesuffix(".npy") for member in archive.namelist()]
-            for needed in ("x", "y", request.group_by)[: 3 if labelled else 1]:
+            for needed in ("x", "y", spec.group_by)[: 3 if labelled else 1]:
                 if needed and needed not in names:
                     hint = suggestion(needed, names) or f"; it has {quoted(names)}"
                     raise InputError(f"no array {needed!r} in {path.name}{hint}")
-            wanted = {"y", "features", "classes", "vocabulary", request.group_by}
-            members = {name: _member(archive, name) for name in names if name in wanted}
-            with archive.open("x.npy") as file:
-                shape, fortran, dtype = _array_header(file, archive, "x")
-                yield (outline := _outline(request.name, shape, dtype, members, request.schema))
-                notes.file = path.name if len(extracts) > 1 else ""
-                parts = _parts(file, shape, fortran, dtype)
-                yield from _batches(
-                    outline, shape[0], parts, members, request.group_by, index, notes
-                )
+            wanted = {labelled and "y", "features", "classes", "vocabulary", spec.group_by}
+            members = {name: npz.member(archive, name) for name in names if name in wanted}
+            with archive.open("x.npy") as content:
+                shape, fortran, dtype = npz.array_header(content, archive, "x")
+                yield (outline := _outline(spec.name, shape, dtype, members, spec.schema))
+                own = notes_on(file, notes, len(files))
+                parts = npz.parts(content, shape, fortran, dtype)
+                yield from _batches(outline, shape[0], parts, members, spec.group_by, index, own)
 
-    def batches(outline: Outline) -> Iterator[Batch]:
-        for extract in extracts:
-            found = read(extract)
-            if next(found) != outline:
+    def batches(outline: Outline) -> Iterator[RowBatch]:
+        for file in files:
+            found = read(file)
+            if vars(next(found)) != vars(outline):
                 raise InputError(
-                    f"{extract.path.name} and {extracts[0].path.name} differ in their rows' shape "
+                    f"{file.path.name} and {files[0].path.name} differ in their rows' shape "
                     "or their features"
                 )
             yield from found
 
-    outline = next(read(extracts[0]))
+    outline = next(read(files[0]))
     return Reading(outline, batches(outline), index.finish, notes)
-
-
-def _array_header(
-    file: IO[bytes], archive: zipfile.ZipFile, name: str
-) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    old = npy.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    if dtype.hasobject:
-        raise InputError(
-            f"the array {name!r} holds Python objects, which are not safe to load; "
-            "save it as numbers, or with .astype(str)"
-        )
-    if math.prod(shape) * dtype.itemsize > archive.getinfo(f"{name}.npy").file_size:
-        raise ValueError(f"{name} is shorter than its shape {shape}")
-    return shape, fortran, dtype
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
-    with archive.open(f"{name}.npy") as file:
-        shape, fortran, dtype = _array_header(file, archive, name)
-        return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
-
-
-def _batch_rows(shape: tuple[int, ...]) -> int:
-    return max(1, _BATCH_VALUES // math.prod(shape[1:]))
-
-
-def _parts(
-    file: IO[bytes], shape: tuple[int, ...], fortran: bool, dtype: np.dtype[Any]
-) -> Iterator[NDArray[Any]]:
-    if fortran:
-        yield np.frombuffer(file.read(), dtype).reshape(shape, order="F")
-    row_bytes = math.prod(shape[1:]) * dtype.itemsize
-    while content := file.read(_batch_rows(shape) * row_bytes):
-        yield np.frombuffer(content, dtype).reshape(-1, *shape[1:])
 
 
 def _numeric(x: Any, name: str) -> NDArray[Any]:
@@ -167,8 +126,10 @@ def _outline(
     vocabulary = int(members.get("vocabulary", 0))
     if not 0 <= vocabulary <= MAX_VOCABULARY:
         raise InputError(f"the vocabulary of {name} is outside 0 to {MAX_VOCABULARY:,}")
-    label = None if schema else "y"
-    return Outline(name, features, shape[1:], label, False, vocabulary, "classes" in members)
+    closed = "classes" in members
+    return Outline(
+        name, features, shape[1:], label="y", vocabulary=vocabulary, closed_classes=closed
+    )
 
 
 def _texts(values: Any) -> list[str]:
@@ -202,9 +163,8 @@ def _batches(
     group_by: str | None,
     index: ClassIndex,
     notes: Notes,
-) -> Iterator[Batch]:
-    notes.unit = "row"
-    labels = _labels(members, rows, outline.name) if outline.label else None
+) -> Iterator[RowBatch]:
+    labels = _labels(members, rows, outline.name) if "y" in members else None
     classes = _texts(members.get("classes", ()))
     index.declare(classes)
     if group_by and np.shape(members.get(group_by, ())) != (rows,):
@@ -218,16 +178,11 @@ def _batches(
         if labels is not None:
             numbered = classes and labels.dtype.kind in "iu"
             texts = [classes[n] for n in labels[part]] if numbered else _texts(labels[part])
-            y = index.numbers(texts, range(part.start + 1, part.stop + 1))
+            y = index.numbers(texts, range(part.start + 1, part.stop + 1), notes)
         kept = (y >= 0) | (labels is None)
         groups = np.array(_texts(members[group_by][part]))[kept] if group_by else None
-        x = _checked(
-            np.ascontiguousarray(x[kept]).reshape(-1, *outline.shape),
-            ordinals[kept],
-            outline,
-            notes,
-        )
-        yield Batch(x, y[kept], ordinals[kept], groups)
+        x = np.ascontiguousarray(x[kept]).reshape(-1, *outline.shape)
+        yield RowBatch(_checked(x, ordinals[kept], outline, notes), y[kept], ordinals[kept], groups)
 
 
 def _checked(
@@ -241,6 +196,6 @@ def _checked(
         for column in np.flatnonzero(counts.any(axis=0)):
             first = int(ordinals[(counts[:, column] > 0).argmax()]) + 1
             notes.count(
-                Kind.MISSING, first, outline.features[column], count=int(counts[:, column].sum())
+                Blemish.MISSING, first, outline.features[column], count=int(counts[:, column].sum())
             )
     return x

@@ -31,7 +31,7 @@ class ChangedError(EdgefedError):
 
 
 @dataclass(frozen=True)
-class Extract:
+class DataFile:
     """The first bytes of a file, after gunzipping. More may be appended at any time."""
 
     path: Path
@@ -41,6 +41,8 @@ class Extract:
     head: bytes
     accented: bytes
     """Some of the lines that are not ASCII, wherever they are: they show the encoding."""
+    growing: bool
+    """Whether it is a device's log, which may be torn or half written."""
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
@@ -51,10 +53,10 @@ class Extract:
 
 
 class _Bounded(io.RawIOBase):
-    def __init__(self, content: io.BufferedIOBase, extract: Extract) -> None:
+    def __init__(self, content: io.BufferedIOBase, file: DataFile) -> None:
         self._content = content
-        self._path = extract.path
-        self._left_bytes = extract.size_bytes
+        self._path = file.path
+        self._left_bytes = file.size_bytes
 
     def readable(self) -> bool:
         return True
@@ -94,14 +96,13 @@ def find_files(path: Path, notes: Notes) -> list[Path]:
     return sorted(files, key=lambda file: natural_order(str(file)))
 
 
-def extract_of(path: Path, most_bytes: int | None = None) -> Extract:
+def take_file(path: Path, most_bytes: int = 1 << 62, growing: bool = False) -> DataFile:
     """Take the file as it is now, or its first bytes."""
     digest = hashlib.sha256()
     size_bytes, head, accented, unfinished = 0, b"", b"", b""
     with _content(path) as (content, raw):
         inode = path.stat().st_ino
-        left_bytes = 1 << 62 if most_bytes is None else most_bytes
-        while block := content.read(min(BLOCK_BYTES, left_bytes - size_bytes)):
+        while block := content.read(min(BLOCK_BYTES, most_bytes - size_bytes)):
             size_bytes += len(block)
             check_expansion(path, size_bytes, raw.tell())
             digest.update(block)
@@ -112,7 +113,7 @@ def extract_of(path: Path, most_bytes: int | None = None) -> Extract:
     if not accented and not unfinished.isascii() and b"\0" not in unfinished:
         accented = unfinished.rstrip(bytes(range(128, 256)))  # It may end in half a character.
     accented = b"".join(accented.splitlines(keepends=True)[:100])
-    return Extract(path, inode, size_bytes, digest.hexdigest(), head, accented)
+    return DataFile(path, inode, size_bytes, digest.hexdigest(), head, accented, growing)
 
 
 def check_expansion(path: Path, expanded_bytes: int, compressed_bytes: int) -> None:

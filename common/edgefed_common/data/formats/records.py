@@ -4,18 +4,20 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from edgefed_common.data.extracts import Extract, check_expansion
+from edgefed_common.data.formats.files import DataFile, check_expansion
+from edgefed_common.data.formats.text import Records, text_records
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_ROWS
 from edgefed_common.data.notes import Notes
-from edgefed_common.data.text import Records, text_records
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.wording import quoted
 
 _ZIP = b"PK\x03\x04"
+_PARQUET = b"PAR1\x15"
 _UNREAD = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file; save it as .xlsx or CSV",
     b"\x93NUMPY": "a single array; save x and y together with numpy.savez",
@@ -32,29 +34,32 @@ _SNIFFED_ROWS = 100
 _BATCH_CELLS = 1 << 16
 
 
-def is_npz(extract: Extract) -> bool:
-    return extract.head.startswith(_ZIP) and any(
-        member.endswith(".npy") for member in _members(extract.path)
+def is_npz(file: DataFile) -> bool:
+    return file.head.startswith(_ZIP) and any(
+        member.endswith(".npy") for member in _members(file.path)
     )
 
 
-def records(extract: Extract, notes: Notes, living: bool) -> Records:
-    path = extract.path
+def notes_on(file: DataFile, notes: Notes, among: int) -> Notes:
+    """The notes, with places given as a user would look them up in one of `among` files."""
+    unit = "row" if file.head.startswith((_ZIP, _PARQUET)) else "line"
+    return replace(notes, unit=unit, file=file.path.name if among > 1 else "")
+
+
+def records(file: DataFile, notes: Notes) -> Records:
+    path = file.path
     for magic, what in _UNREAD.items():
-        if extract.head.startswith(magic):
+        if file.head.startswith(magic):
             raise InputError(f"{path.name} is {what}")
-    if extract.head.startswith(b"PAR1\x15"):
-        notes.unit = "row"
+    if file.head.startswith(_PARQUET):
         return _parquet_records(path)
-    if extract.head.startswith(_ZIP):
+    if file.head.startswith(_ZIP):
         if "xl/workbook.xml" not in _members(path):
             raise InputError(f"{path.name} is an archive but no xlsx or npz file; unpack it first")
-        notes.unit = "row"
         return _xlsx_records(path, notes)
-    if extract.size_bytes and path.suffix.lower() in (".npz", ".parquet"):
+    if file.size_bytes and path.suffix.lower() in (".npz", ".parquet"):
         raise InputError(f"{path.name} is damaged: it does not begin as a {path.suffix} file does")
-    notes.unit = "line"
-    return text_records(extract, notes, living)
+    return text_records(file, notes)
 
 
 @contextmanager
@@ -86,9 +91,9 @@ def _text(value: Any) -> str:
 def _xlsx_records(path: Path, notes: Notes) -> Records:
     import openpyxl
 
-    with decoding(path, "xlsx"), path.open("rb") as file:
+    with decoding(path, "xlsx"), path.open("rb") as content:
         with warnings.catch_warnings(action="ignore"):  # They are about styles.
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
         with closing(book):
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in sheets:

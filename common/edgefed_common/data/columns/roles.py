@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefed_common.data.cells import is_flag, is_missing, is_moment, is_number, numbers
-from edgefed_common.data.header import LABEL_NAMES
+from edgefed_common.data.columns.header import LABEL_NAMES
 from edgefed_common.data.names import are_positional, fold, match_columns, positional_name
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from edgefed_common.data.cells import is_missing, is_number, mark_votes
+from edgefed_common.data.formats.text import Record
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_NAME_CHARACTERS
 from edgefed_common.data.names import fold, positional_name, repeated, tidy
 from edgefed_common.data.options import DataOptions
-from edgefed_common.data.text import Record
 from edgefed_common.errors import InputError
 from edgefed_common.wording import plural, quoted
 

@@ -7,20 +7,19 @@ from itertools import islice
 
 import numpy as np
 
-from edgefed_common.data.batches import Batch, Outline, Reading
 from edgefed_common.data.cells import is_missing, is_number, numbers
-from edgefed_common.data.classes import ClassIndex
-from edgefed_common.data.extracts import Extract
-from edgefed_common.data.formats import records
-from edgefed_common.data.header import Header, find_header, sample_of
+from edgefed_common.data.columns.classes import ClassIndex
+from edgefed_common.data.columns.header import Header, find_header, sample_of
+from edgefed_common.data.columns.roles import Column, Roles, prediction_roles, training_roles
+from edgefed_common.data.formats.files import DataFile
+from edgefed_common.data.formats.records import notes_on, records
+from edgefed_common.data.formats.text import Record
 from edgefed_common.data.limits import MAX_COLUMNS
 from edgefed_common.data.names import are_positional, class_name, fold, tidy
-from edgefed_common.data.notes import Kind, Notes
-from edgefed_common.data.options import DataOptions
-from edgefed_common.data.roles import Column, Roles, prediction_roles, training_roles
-from edgefed_common.data.text import Record
+from edgefed_common.data.notes import Blemish, Notes
+from edgefed_common.data.reading import Reading, ReadSpec, RowBatch
+from edgefed_common.data.table import Outline
 from edgefed_common.errors import InputError
-from edgefed_common.schema import Schema
 from edgefed_common.wording import quoted
 
 _BATCH_CELLS = 1 << 14
@@ -28,75 +27,63 @@ _POOLED_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Request:
-    """What to read, and what for."""
-
-    name: str
-    options: DataOptions
-    schema: Schema | None = None
-    group_by: str | None = None
-    living: bool = False
-    """Whether the files are logs, which may be torn or half written."""
-
-
-@dataclass(frozen=True)
 class _Sheet:
-    extract: Extract
+    file: DataFile
     header: Header
     sample: list[list[str]]
 
 
-def read_sheets(extracts: Sequence[Extract], request: Request, notes: Notes) -> Reading:
-    name, schema = request.name, request.schema
-    sheets = _sheets(extracts, request, notes)
+def read_sheets(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:
+    name, schema = spec.name, spec.schema
+    sheets = _sheets(files, spec, notes)
     columns = _columns(sheets, name)
     if schema:
         roles = prediction_roles(columns, name, schema)
     else:
-        roles = training_roles(columns, name, request.options, request.group_by, notes)
-    index = ClassIndex(roles.label or "", name, notes)
+        roles = training_roles(columns, name, spec.options, spec.group_by, notes)
+    index = ClassIndex(roles.label or "", name)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[RowBatch]:
         for sheet in sheets:
-            notes.file = sheet.extract.path.name if len(extracts) > 1 else ""
-            yield from _Converter(sheet, roles, index, notes).batches(request.living)
+            own = notes_on(sheet.file, notes, len(files))
+            yield from _Converter(sheet, roles, index, own).batches()
 
     features = schema.features if schema else tuple(roles.features)
     outline = Outline(
         name,
         features,
         (len(features),),
-        roles.label,
+        label=roles.label or "label",
         timed=bool(roles.times),
         label_named=bool(roles.label and not are_positional([roles.label])),
-        label_given=bool(request.options.label),
+        label_given=bool(spec.options.label),
     )
     return Reading(outline, batches(), index.finish, notes)
 
 
-def _sheets(extracts: Sequence[Extract], request: Request, notes: Notes) -> list[_Sheet]:
+def _sheets(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> list[_Sheet]:
     sheets = []
     met = Notes()  # The conversion meets these lines again, and counts them then.
-    for extract in extracts:
+    for file in files:
         try:
-            with closing(records(extract, met, request.living)) as found:
-                header, rows = find_header(sample_of(found), extract.path.name, request.options)
+            with closing(records(file, met)) as found:
+                header, rows = find_header(sample_of(found), file.path.name, spec.options)
         except InputError as error:
-            if not request.living or len(extracts) == 1:
+            if not file.growing or len(files) == 1:
                 raise
             notes.say(f"passed over a file: {error}")
             continue
         if header.doubt:
             notes.say(header.doubt)
         if rows:
-            sheets.append(_Sheet(extract, header, rows[: max(2, _POOLED_ROWS // len(extracts))]))
-        elif len(extracts) > 1 and extract.size_bytes:
-            notes.say(f"passed over {extract.path.name}: it has no rows of numbers")
+            sheets.append(_Sheet(file, header, rows[: max(2, _POOLED_ROWS // len(files))]))
+        elif len(files) > 1 and file.size_bytes:
+            notes.say(f"passed over {file.path.name}: it has no rows of numbers")
     if not sheets:
         causes = "".join(f"; {text}" for text in notes.warnings()[:2]) + met.passed_over()
-        empty = not any(extract.size_bytes for extract in extracts)
+        empty = not any(file.size_bytes for file in files)
         raise InputError(
-            f"{request.name} {'is empty' if empty else 'has no rows of plain numbers'}{causes}"
+            f"{spec.name} {'is empty' if empty else 'has no rows of plain numbers'}{causes}"
         )
     return _with_inherited_names(sheets)
 
@@ -137,7 +124,7 @@ class _Converter:
     """Turns one file's records into batches."""
 
     def __init__(self, sheet: _Sheet, roles: Roles, index: ClassIndex, notes: Notes) -> None:
-        self._extract, self._header = sheet.extract, sheet.header
+        self._file, self._header = sheet.file, sheet.header
         self._roles, self._index, self._notes = roles, index, notes
         places = {fold(name): place for place, name in enumerate(sheet.header.names)}
         wanted = filter(None, (*roles.features, roles.label, roles.group, *roles.times))
@@ -146,16 +133,16 @@ class _Converter:
         self._folded_names = list(map(fold, sheet.header.names))
         self._rows = 0
 
-    def batches(self, living: bool) -> Iterator[Batch]:
-        file, roles = self._extract.path.name, self._roles
+    def batches(self) -> Iterator[RowBatch]:
+        name, roles = self._file.path.name, self._roles
         absent = [name for name in (roles.label, roles.group) if name and name not in self._places]
         if absent or not self._features:
             lacks = quoted(absent or roles.features)
-            if not living:
-                raise InputError(f"{file} lacks {lacks}, which the other files have")
-            self._notes.say(f"passed over {file}: it lacks {lacks}")
+            if not self._file.growing:
+                raise InputError(f"{name} lacks {lacks}, which the other files have")
+            self._notes.say(f"passed over {name}: it lacks {lacks}")
             return
-        with closing(records(self._extract, self._notes, living)) as found:
+        with closing(records(self._file, self._notes)) as found:
             whole = self._whole_rows(found)
             while chunk := list(islice(whole, max(16, _BATCH_CELLS // len(self._header.names)))):
                 yield self._convert(chunk)
@@ -165,7 +152,7 @@ class _Converter:
         width, probe = len(header.names), self._features[0]
         above = max(header.skipped, default=0)
         if header.skipped:
-            notes.count(Kind.TITLE, header.skipped[0], count=len(header.skipped))
+            notes.count(Blemish.TITLE, header.skipped[0], count=len(header.skipped))
         begun = False
         for line, cells in found:
             if line <= above or line == header.line:
@@ -184,21 +171,21 @@ class _Converter:
             return False
         features = [cells[place] for place in self._features if place < len(cells)]
         if len(cells) >= len(names) and self._is_header(line, cells):
-            self._notes.count(Kind.NO_NUMBERS, line)
+            self._notes.count(Blemish.NO_NUMBERS, line)
             return False
         # Each row needs its prediction, even one with nothing readable. Units come first.
         owed = predicting and len(cells) == len(names) and (begun or all(map(is_missing, features)))
         if not owed and not any(map(is_number, features)):
-            self._notes.count(Kind.NO_NUMBERS, line)
+            self._notes.count(Blemish.NO_NUMBERS, line)
             return False
         too_many = any(map(str.strip, cells[len(names) :]))
         if too_many and predicting:
             raise InputError(
-                f"line {line} of {self._extract.path.name} has {len(cells)} cells, "
+                f"line {line} of {self._file.path.name} has {len(cells)} cells, "
                 f"but the table has {len(names)} columns"
             )
         if too_many or (len(cells) <= max(self._places.values()) and not predicting):
-            self._notes.count(Kind.RAGGED, line)
+            self._notes.count(Blemish.RAGGED, line)
             return False
         return True
 
@@ -209,25 +196,25 @@ class _Converter:
         given = [fold(tidy(cell)) for cell in cells[: len(names)]]
         if given != names and set(given) == set(names):
             raise InputError(
-                f"line {line} of {self._extract.path.name} is a header with the columns in another "
+                f"line {line} of {self._file.path.name} is a header with the columns in another "
                 "order; move the lines from there on into a file of their own"
             )
         return given == names
 
-    def _convert(self, chunk: list[Record]) -> Batch:
+    def _convert(self, chunk: list[Record]) -> RowBatch:
         roles = self._roles
         ordinals = np.arange(self._rows, self._rows + len(chunk), dtype=np.int32)
         self._rows += len(chunk)
         y = np.full(len(chunk), -1, np.int32)
         if roles.label:
-            place = self._places[roles.label]
-            y = self._index.numbers([row[place] for _, row in chunk], [line for line, _ in chunk])
+            place, lines = self._places[roles.label], tuple(line for line, _ in chunk)
+            y = self._index.numbers([row[place] for _, row in chunk], lines, self._notes)
             if not (labelled := y >= 0).all():
                 chunk = [record for record, keep in zip(chunk, labelled, strict=True) if keep]
                 y, ordinals = y[labelled], ordinals[labelled]
         x = np.full((len(chunk), len(roles.features)), np.nan)
         if not chunk:
-            return Batch(x, y, ordinals)
+            return RowBatch(x, y, ordinals)
         lines, rows = zip(*chunk, strict=True)
         by_place = list(zip(*rows, strict=True))
         columns = {name: by_place[place] for name, place in self._places.items()}
@@ -235,11 +222,11 @@ class _Converter:
             if name in columns:
                 x[:, feature] = numbers(columns[name], self._header.mark, lines, name, self._notes)
             else:
-                self._notes.count(Kind.MISSING, lines[0], name, count=len(lines))
+                self._notes.count(Blemish.MISSING, lines[0], name, count=len(lines))
         groups = timestamps = None
         if roles.group:
             groups = np.array([fold(class_name(tidy(cell))) for cell in columns[roles.group]])
         if roles.times:
             parts = [columns.get(name, [""] * len(lines)) for name in roles.times]
             timestamps = np.array(list(map(" ".join, zip(*parts, strict=True))), dtype=object)
-        return Batch(x, y, ordinals, groups, timestamps)
+        return RowBatch(x, y, ordinals, groups, timestamps)

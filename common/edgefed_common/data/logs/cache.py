@@ -11,17 +11,16 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from edgefed_common.data.batches import Outline, Reading, table_of
-from edgefed_common.data.extracts import BLOCK_BYTES
+from edgefed_common.data.formats.files import BLOCK_BYTES
 from edgefed_common.data.limits import CACHE_BYTES, MAX_ROWS
-from edgefed_common.data.table import Table
+from edgefed_common.data.reading import Reading
+from edgefed_common.data.table import Outline, Table
 from edgefed_common.errors import EdgefedError
 from edgefed_common.files import write_atomically
 
@@ -35,7 +34,7 @@ _KEPT_TABLES = 3
 _KEPT_SESSIONS = 32
 
 
-class _Stored(msgspec.Struct, frozen=True):
+class _CachedTable(msgspec.Struct, frozen=True):
     outline: Outline
     rows: int
     oldest: int
@@ -85,22 +84,23 @@ class Cache:
     def _oldest_first(self, pattern: str) -> list[Path]:
         return sorted(self._folder.glob(pattern), key=lambda path: path.stat().st_mtime_ns)
 
-    def _intact(self, key: str) -> _Stored | None:
+    def _intact(self, key: str) -> _CachedTable | None:
         path = self._folder / f"{key}.rows"
-        stored = _read_sealed(path.with_suffix(".table"), _Stored)
+        stored = _read_sealed(path.with_suffix(".table"), _CachedTable)
         if stored and path.is_file() and _crc32(path) == stored.crc32:
             return stored
         if path.exists():
             log.warning("the cache of converted rows is damaged; reading the data again")
         return None
 
-    def _mapped(self, key: str, stored: _Stored) -> Table:
+    def _mapped(self, key: str, stored: _CachedTable) -> Table:
         layout = _layout(stored.outline)
         records = np.asarray(np.memmap(self._folder / f"{key}.rows", layout, "r"))
-        table = table_of(stored.outline, records["x"], records["y"], records["ordinal"])
-        return replace(table, positions=np.roll(table.positions, -stored.oldest))
+        x, y, ordinals = records["x"], records["y"], records["ordinal"]
+        positions = np.roll(np.arange(len(y), dtype=np.int32), -stored.oldest)
+        return Table(**vars(stored.outline), x=x, y=y, ordinals=ordinals, positions=positions)
 
-    def _store(self, key: str, reading: Reading, max_rows: int | None) -> _Stored:
+    def _store(self, key: str, reading: Reading, max_rows: int | None) -> _CachedTable:
         path = self._folder / f"{key}.rows"
         _discard(path)
         for partial in (*self._folder.glob(".*.table.*"), *self._folder.glob(".*.session.*")):
@@ -116,7 +116,7 @@ class Cache:
                 why = "as --max-rows says" if capacity == max_rows else "which fill the cache"
                 reading.notes.say(f"kept the newest {capacity:,} of {rows:,} rows, {why}")
             oldest = rows % capacity if rows > capacity else 0
-            stored = _Stored(reading.finished(), min(rows, capacity), oldest, _crc32(path))
+            stored = _CachedTable(reading.finished(), min(rows, capacity), oldest, _crc32(path))
             _write_sealed(path.with_suffix(".table"), stored)
         except BaseException as error:
             _discard(path)

@@ -9,7 +9,7 @@ import numpy as np
 from edgefed_common.data.cells import NO_LABEL
 from edgefed_common.data.limits import MAX_CLASSES, MAX_NAME_CHARACTERS
 from edgefed_common.data.names import class_name, fold, tidy, usual_spellings
-from edgefed_common.data.notes import Kind, Notes
+from edgefed_common.data.notes import Blemish, Notes
 from edgefed_common.engine import Labels
 from edgefed_common.errors import InputError
 from edgefed_common.wording import plural
@@ -22,19 +22,18 @@ _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 class ClassIndex:
     """Numbers the classes as they appear. Case and spacing make no new class."""
 
-    def __init__(self, column: str, file: str, notes: Notes) -> None:
+    def __init__(self, column: str, file: str) -> None:
         self._column = column
         self._file = file
-        self._notes = notes
         self._numbers: dict[str, int] = {}
         self._spellings: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
 
     def declare(self, names: Sequence[str]) -> None:
         for name in names:
-            self._number(class_name(tidy(name)), 0, 0)
+            self._number(class_name(tidy(name)), 0, "row 0")
 
-    def numbers(self, cells: Sequence[str], lines: Sequence[int]) -> Labels:
+    def numbers(self, cells: Sequence[str], lines: Sequence[int], notes: Notes) -> Labels:
         """Each row's class, or -1 for a row that has none."""
         first_lines = dict(zip(reversed(cells), reversed(lines), strict=True))
         known = {}
@@ -42,14 +41,14 @@ class ClassIndex:
             name = class_name(tidy(cell))
             unlabelled = name.casefold() in NO_LABEL
             if unlabelled or len(name) > MAX_NAME_CHARACTERS:
-                kind = Kind.UNLABELLED if unlabelled else Kind.LONG_LABEL
-                self._notes.count(kind, first_lines[cell], self._column, count=count)
+                kind = Blemish.UNLABELLED if unlabelled else Blemish.LONG_LABEL
+                notes.count(kind, first_lines[cell], self._column, count=count)
                 known[cell] = -1
             else:
-                known[cell] = self._number(name, count, first_lines[cell])
+                known[cell] = self._number(name, count, notes.place(first_lines[cell]))
         return np.fromiter(map(known.__getitem__, cells), np.int32, len(cells))
 
-    def _number(self, name: str, count: int, line: int) -> int:
+    def _number(self, name: str, count: int, place: str) -> int:
         key = fold(name)
         self._spellings[name] += count
         if key not in self._numbers:
@@ -59,10 +58,10 @@ class ClassIndex:
                     "classes, which is the limit; if it is not the label, name that with --label"
                 )
             self._numbers[key] = len(self._numbers)
-            self._first_places[key] = self._notes.place(line)
+            self._first_places[key] = place
         return self._numbers[key]
 
-    def finish(self) -> tuple[str, ...]:
+    def finish(self, notes: Notes) -> tuple[str, ...]:
         """Return the classes' names, and note those that look like slips of the pen."""
         names = usual_spellings(self._spellings)
         counts: Counter[str] = Counter()
@@ -70,12 +69,12 @@ class ClassIndex:
             counts[fold(name)] += count
         for key in self._numbers:
             if key in _SUMMARIES and counts[key] == 1:
-                self._notes.say(
+                notes.say(
                     f"column {self._column!r}: the one row of class {names[key]!r} may be a "
                     f"summary; if so, delete it ({self._first_places[key]})"
                 )
             elif meant := _meant(key, counts):
-                self._notes.say(
+                notes.say(
                     f"column {self._column!r}: {names[key]!r} may be a misspelling of "
                     f"{names[meant]!r}, but its {plural(counts[key], 'row')} stay a class of "
                     f"their own (first at {self._first_places[key]})"

@@ -2,40 +2,36 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from edgefed_common.data.limits import MAX_ROWS
 from edgefed_common.data.notes import Notes
-from edgefed_common.data.table import Table
+from edgefed_common.data.options import DataOptions
+from edgefed_common.data.table import Outline, Table
 from edgefed_common.engine import Labels
 from edgefed_common.errors import InputError
+from edgefed_common.schema import Schema
 
 _ENOUGH_ROWS = 20
 
 
-class Outline(msgspec.Struct, frozen=True):
-    """All that is known of a table but its rows."""
+@dataclass(frozen=True)
+class ReadSpec:
+    """What to read, and what for."""
 
     name: str
-    features: tuple[str, ...]
-    shape: tuple[int, ...]
-    label: str | None
-    timed: bool = False
-    vocabulary: int = 0
-    closed_classes: bool = False
-    classes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    label_named: bool = False
-    label_given: bool = False
+    options: DataOptions
+    schema: Schema | None = None
+    """The model that is to classify the rows, which then need no labels."""
+    group_by: str | None = None
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     x: NDArray[Any]
     y: Labels
     ordinals: NDArray[np.int32]
@@ -46,27 +42,28 @@ class Batch:
 @dataclass(frozen=True)
 class Reading:
     outline: Outline
-    source: Iterator[Batch]
-    classes: Callable[[], tuple[str, ...]]
+    source: Iterator[RowBatch]
+    classes: Callable[[Notes], tuple[str, ...]]
     notes: Notes
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[RowBatch]:
         """Go through the rows, once, and check them as a whole."""
         name, features = self.outline.name, self.outline.features
-        rows = 0
+        rows, labelled = 0, False
         low, high = np.full((2, len(features)), np.nan)
         for batch in self.source:
             rows += len(batch.y)
             if rows > MAX_ROWS:
                 raise InputError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit")
             if len(batch.y):
+                labelled = batch.y[0] >= 0
                 if batch.x.ndim == 2:
                     low = np.fmin(low, np.fmin.reduce(batch.x))
                     high = np.fmax(high, np.fmax.reduce(batch.x))
                 yield batch
         if not rows:
             raise InputError(f"{name} has no rows to use{self.notes.passed_over()}")
-        if self.outline.label and rows >= _ENOUGH_ROWS and not self.outline.vocabulary:
+        if labelled and rows >= _ENOUGH_ROWS and not self.outline.vocabulary:
             self._note_constants(low, high)
 
     def _note_constants(self, low: NDArray[Any], high: NDArray[Any]) -> None:
@@ -78,34 +75,13 @@ class Reading:
             self.notes.say(f"{len(constant):,} columns are constant: {', '.join(names)}")
 
     def finished(self) -> Outline:
-        classes = self.classes()
-        return msgspec.structs.replace(
-            self.outline, classes=classes, warnings=self.notes.warnings()
-        )
-
-
-def table_of(outline: Outline, x: NDArray[Any], y: Labels, ordinals: NDArray[np.int32]) -> Table:
-    return Table(
-        name=outline.name,
-        features=outline.features,
-        classes=outline.classes,
-        x=x,
-        y=y,
-        positions=np.arange(len(y), dtype=np.int32),
-        warnings=outline.warnings,
-        label=outline.label or "label",
-        label_named=outline.label_named,
-        label_given=outline.label_given,
-        ordinals=ordinals,
-        timed=outline.timed,
-        vocabulary=outline.vocabulary,
-        closed_classes=outline.closed_classes,
-    )
+        classes = self.classes(self.notes)
+        return replace(self.outline, classes=classes, warnings=self.notes.warnings())
 
 
 def in_memory(reading: Reading, max_rows: int | None = None) -> Table:
     most = max_rows or MAX_ROWS
-    batches: deque[Batch] = deque()
+    batches: deque[RowBatch] = deque()
     rows = kept = 0
     for batch in reading.batches():
         batches.append(batch)
@@ -120,5 +96,6 @@ def in_memory(reading: Reading, max_rows: int | None = None) -> Table:
         parts = [getattr(batch, name) for batch in batches]
         return None if parts[0] is None else np.concatenate(parts)[-most:]
 
-    table = table_of(reading.finished(), joined("x"), joined("y"), joined("ordinals"))
-    return replace(table, groups=joined("groups"), timestamps=joined("timestamps"))
+    arrays = {field.name: joined(field.name) for field in fields(RowBatch)}
+    positions = np.arange(len(arrays["y"]), dtype=np.int32)
+    return Table(**vars(reading.finished()), **arrays, positions=positions)
