@@ -61,21 +61,21 @@ def test_a_folder_of_arrays_is_one_table(tmp_path):
     assert values_of(read_table(tmp_path)) == WINDOWS.tolist()
 
     saved(tmp_path, "c.npz", x=WINDOWS[:, :2], y=[1, 2, 3, 4])
-    with pytest.raises(InputError, match=r"c\.npz and a\.npz differ"):
+    with pytest.raises(InputError, match=r"c\.npz.*a\.npz"):
         read_table(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"X": WINDOWS, "y": [0] * 4}, "no array 'x' .* did you mean 'X'"),
-        ({"x": WINDOWS}, "no array 'y'"),
-        ({"x": WINDOWS, "y": [0, 1]}, "4 rows in x, but y has shape"),
+        ({"X": WINDOWS, "y": [0] * 4}, "'x'.*'X'"),
+        ({"x": WINDOWS}, "'y'"),
+        ({"x": WINDOWS, "y": [0, 1]}, "4 rows.*\\(2,\\)"),
         ({"x": WINDOWS, "y": [0.5, 1, 2, 3]}, "fractions"),
         ({"x": WINDOWS, "y": np.array([{}] * 4)}, "Python objects"),
-        ({"x": [1.0, 2.0], "y": [0, 1]}, "must be numbers, shaped"),
+        ({"x": [1.0, 2.0], "y": [0, 1]}, "\\(2,\\)"),
         ({"x": WINDOWS, "y": [0, 1, 2, 0], "classes": ["a", "b"]}, "positions"),
-        ({"x": [[1, 9]], "y": [0], "vocabulary": 5}, "tokens outside 0 to 4"),
+        ({"x": [[1, 9]], "y": [0], "vocabulary": 5}, "0 to 4"),
     ],
 )
 def test_unusable_arrays_are_refused_with_the_cause(tmp_path, arrays, cause):

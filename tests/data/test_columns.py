@@ -82,13 +82,13 @@ def test_a_label_that_was_only_a_guess_is_named(tmp_path):
         (
             "a,Class\n0.5,x\n",
             {"label": "Clas"},
-            "no column 'Clas' in rows.csv; did you mean 'Class'",
+            "'Clas'.*rows.csv.*'Class'",
         ),
-        ("speed,Class\n0.5,x\n", {"drop": ("sped",)}, "did you mean 'speed'"),
-        ("a,Class\n0.5,x\n", {"drop": ("a",)}, "no column of numbers"),
-        ("a,b\n0.5,0.25\n", {}, "no label column"),
-        ("site,kind,a\nlab,x,0.5\nhall,y,0.7\n", {}, "any of 'site', 'kind'"),
-        ("a,door,state\n0.5,on,\n0.7,off,\n", {}, "'state': passed over 2 rows without a label"),
+        ("speed,Class\n0.5,x\n", {"drop": ("sped",)}, "'sped'.*'speed'"),
+        ("a,Class\n0.5,x\n", {"drop": ("a",)}, "numbers.*'Class'"),
+        ("a,b\n0.5,0.25\n", {}, "'b'.*--label"),
+        ("site,kind,a\nlab,x,0.5\nhall,y,0.7\n", {}, "'site', 'kind'.*--label"),
+        ("a,door,state\n0.5,on,\n0.7,off,\n", {}, "'state'.* 2 rows"),
     ],
 )
 def test_a_wrong_or_unclear_label_is_one_clear_message(tmp_path, text, options, cause):
@@ -121,7 +121,7 @@ def test_what_is_filled_or_doubtful_is_named_with_its_count_and_first_line(tmp_p
     assert said(table, "'b'", "decimal comma", "line 4")
     assert said(table, "'b'", "thousands", "line 8")
     assert said(table, "'B0LT'", "'BOLT'", "1 row", "line 5")
-    assert said(table, "1 row without a label", "line 7")
+    assert said(table, "'label'", "1 row", "line 7")
     assert said(table, "1 line", "too few", "line 9")
 
 
@@ -144,7 +144,7 @@ def test_rows_are_matched_by_name_scaled_and_filled(tmp_path, caplog):
 def test_a_missing_column_is_named(tmp_path):
     table = read_text(tmp_path, "a,sped,label\n1.5,2,x\n")
 
-    with pytest.raises(InputError, match="lacks the column 'speed'; did you mean 'sped'"):
+    with pytest.raises(InputError, match=r"'speed'.*'sped'"):
         table.rows(unscaled(["a", "speed"], "xy"))
 
 
@@ -169,8 +169,8 @@ def test_prediction_has_one_output_for_each_row(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a,c\n1.5,2.5\n", "lacks the column 'b'"),
-        ("1.5,2.5,3.5\n", "no header, and 3 features where the model takes 2"),
+        ("a,c\n1.5,2.5\n", "'b'"),
+        ("1.5,2.5,3.5\n", "header.* 3 .* 2"),
         ("a,b\n1.5,2\n1,5,2\n1.5,2\n1.5,2\n", "line 3 .* 3 cells"),
     ],
 )

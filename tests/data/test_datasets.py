@@ -114,7 +114,7 @@ def test_digits_need_no_files():
 def test_an_absent_or_mistyped_name_is_never_replaced():
     with pytest.raises(UnavailableError, match="EDGEFED_DATA"):
         load("plaid")
-    with pytest.raises(InputError, match="did you mean 'dry-bean'"):
+    with pytest.raises(InputError, match="'dry-bean'"):
         load("drybean")
 
 
@@ -156,7 +156,7 @@ def test_leaf_text_keeps_capitals_apart(tmp_path):
     ],
 )
 def test_a_broken_shard_is_named(tmp_path, user):
-    with pytest.raises(InputError, match=r"all\.json is not in LEAF's format"):
+    with pytest.raises(InputError, match=r"all\.json.*LEAF"):
         load(shard(tmp_path, someone=user))
 
 

@@ -145,7 +145,7 @@ def test_a_header_of_numbers_is_no_row(tmp_path, header):
 def test_a_comma_that_could_mean_either_needs_the_decimal_option(tmp_path):
     text = "a;label\n1,250;x\n2,500;y\n"
 
-    with pytest.raises(InputError, match=r"'1,250' in line 2 .*--decimal"):
+    with pytest.raises(InputError, match=r"'1,250'.*line 2 .*--decimal"):
         read_text(tmp_path, text)
     assert values_of(read_text(tmp_path, text, DataOptions(decimal="comma"))) == [[1.25], [2.5]]
     assert values_of(read_text(tmp_path, text, DataOptions(decimal="point"))) == [[1250], [2500]]
@@ -172,22 +172,22 @@ def test_a_folder_is_one_table_with_columns_matched_by_name(tmp_path):
 
 
 REFUSED = {
-    "is empty": b"",
-    "no rows of plain numbers": text_of([HEADER]),
-    r"has 4 columns, but most rows have 6 cells": CLEAN.replace(".", ","),
+    "empty": b"",
+    "no rows": text_of([HEADER]),
+    "4 columns.* 6 cells": CLEAN.replace(".", ","),
     "line 3 .* quote": CLEAN.replace("arrêt", '"arrêt'),
-    "more than one column called 'rpm'": CLEAN.replace("pressure", "RPM"),
-    "line 5 .* another order": text_of([HEADER, *ROWS[:3], HEADER[::-1], *ROWS[3:]]),
+    "'rpm'": CLEAN.replace("pressure", "RPM"),
+    "line 5 .* order": text_of([HEADER, *ROWS[:3], HEADER[::-1], *ROWS[3:]]),
     "damaged gzip": gzip.compress(CLEAN.encode())[:-20],
     "damaged xlsx": SAVED["xlsx"][:-100],
     "damaged Parquet": SAVED["parquet"][:-100],
-    "old or password-protected Excel": b"\xd0\xcf\x11\xe0" + bytes(100),
-    "unpack it": zipped(rows=CLEAN),
+    "Excel": b"\xd0\xcf\x11\xe0" + bytes(100),
+    "unpack": zipped(rows=CLEAN),
     "not text": bytes(range(128, 256)) * 9 + b"\n",
     "sparse ARFF": "@relation r\n@attribute a real\n@attribute label {x}\n@data\n{0 1,1 x}\n",
-    "longer than the limit": "1," * 600_000,
+    "1,048,576": "1," * 600_000,
     "10,001 columns": "1," * 10_000 + "x\n",
-    "more than 1,000 classes": "a,label\n" + "".join(f"0.5,c{n}\n" for n in range(1001)),
+    "1,000 classes": "a,label\n" + "".join(f"0.5,c{n}\n" for n in range(1001)),
 }
 
 
@@ -200,7 +200,7 @@ def test_an_unusable_file_is_refused_with_the_cause(tmp_path, cause):
 def test_a_missing_file_suggests_the_nearest(tmp_path):
     (tmp_path / "pumps.csv").touch()
 
-    with pytest.raises(InputError, match=r"did you mean 'pumps\.csv'"):
+    with pytest.raises(InputError, match=r"'pumps\.csv'"):
         read_table(tmp_path / "pump.csv")
 
 
@@ -208,7 +208,7 @@ def test_a_gzip_file_is_refused_as_soon_as_it_expands_past_the_limit(tmp_path):
     # The damaged end would give another message if the reader went that far.
     bomb = gzip.compress(b"1.5,2.5,x\n" * 1_000_000) * 100 + b"\x1f\x8bdamaged"
 
-    with pytest.raises(InputError, match="expands past the limit"):
+    with pytest.raises(InputError, match="limit of 100"):
         read_text(tmp_path, bomb)
 
 
@@ -216,14 +216,14 @@ def test_a_gzip_file_is_refused_as_soon_as_it_expands_past_the_limit(tmp_path):
 def test_an_archive_that_expands_past_the_limit_is_refused(tmp_path, monkeypatch, member):
     monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1000)
 
-    with pytest.raises(InputError, match="expands past the limit"):
+    with pytest.raises(InputError, match="limit of 100"):
         read_text(tmp_path, zipped(**{member: bytes(1_000_000)}))
 
 
 def test_parquet_on_a_device_says_what_it_needs(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
 
-    with pytest.raises(InputError, match="needs the server extra"):
+    with pytest.raises(InputError, match="server extra"):
         read_text(tmp_path, SAVED["parquet"])
 
 

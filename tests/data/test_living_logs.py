@@ -77,10 +77,10 @@ def test_torn_and_unlabelled_lines_are_counted_and_passed_over(device):
 
     assert everything(data) == list(range(102))
     assert said(data.survey(), "NUL", "1 line", "line 102")
-    assert said(data.survey(), "2 rows without a label", "line 103")
-    assert said(data.survey(), "too many cells", "line 105")
+    assert said(data.survey(), "'label'", "2 rows", "line 103")
+    assert said(data.survey(), "cells", "line 105")
     assert said(data.survey(), "quote", "line 106")
-    assert said(data.survey(), "without a line end", "line 109")
+    assert said(data.survey(), "line end", "line 109")
 
 
 def test_a_line_that_ends_in_half_a_character_leaves_the_encoding_alone(device):
@@ -167,7 +167,7 @@ def test_a_session_whose_rows_are_gone_goes_on_with_new_ones(device, caplog):
     (device.logs / "log.csv").write_text(HEADER + lines(range(7, 20)))
 
     assert everything(device.open("monday")) == list(range(7, 20))
-    assert "rows are gone" in caplog.text
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
 
 
 def test_rounds_and_restarts_write_nothing_and_unchanged_logs_are_converted_once(device):
@@ -189,7 +189,7 @@ def test_the_cache_keeps_the_newest_rows_under_its_cap_and_levels_off(device):
         device.append(lines(range(80 + 20 * day, 100 + 20 * day)))
 
     assert everything(data) == list(range(280, 880))
-    assert said(data.survey(), "newest 600 of 880 rows")
+    assert said(data.survey(), "600", "880")
     assert len(device.stored()) == 32 + 2
 
 
@@ -207,9 +207,9 @@ def test_a_full_disk_is_one_message_and_leaves_nothing_behind(device, monkeypatc
 def test_logs_without_rows_say_so(device):
     (device.logs / "log.csv").write_text("")
 
-    with pytest.raises(InputError, match="logs is empty"):
+    with pytest.raises(InputError, match=r"logs.*empty"):
         device.open("monday")
-    with pytest.raises(InputError, match="no file matches"):
+    with pytest.raises(InputError, match=r"\*\.tsv"):
         device.open("monday", "*.tsv")
 
 

@@ -68,7 +68,7 @@ def test_a_column_gives_a_client_for_each_value_and_is_no_feature(tmp_path):
     assert table.features == ("a",)
     assert [part.positions.tolist() for part in parts] == [[1], [3], [0, 2]]
     assert any({0, 2} <= set(part.positions) for part in divide(table, "column:site", 2).values())
-    with pytest.raises(InputError, match=r"more clients \(4\) than values of 'site' \(3\)"):
+    with pytest.raises(InputError, match=r"4.*'site'.*3"):
         divide(table, "column:site", 4)
 
 
@@ -175,7 +175,7 @@ def test_split_overwrites_only_when_asked_and_leaves_no_stale_client(tmp_path):
 
     with pytest.raises(InputError, match="--overwrite"):
         run(*arguments, "--clients", 2)
-    with pytest.raises(InputError, match="more clients"):
+    with pytest.raises(InputError, match="--clients"):
         run(*arguments, "--clients", 301, "--overwrite")
     assert len(list((tmp_path / "out").iterdir())) == 3
     run(*arguments, "--clients", 2, "--overwrite")

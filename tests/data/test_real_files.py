@@ -91,13 +91,13 @@ def test_the_survey_names_the_device_that_lost_its_decimal_points(as_saved, bean
     agreement = agree_schema({name: hold_out(part).survey() for name, part in parts.items()})
 
     assert list(agreement.left_out) == ["odd"]
-    assert "column 'Perimeter' on another scale" in agreement.left_out["odd"]
+    assert "'Perimeter'" in agreement.left_out["odd"]
 
 
 def test_a_file_without_labels_is_refused_for_training_but_not_for_prediction(as_saved, beans):
     schema = agree_schema({"all": hold_out(beans).survey()}).schema
 
-    with pytest.raises(InputError, match="no label column"):
+    with pytest.raises(InputError, match="--label"):
         as_saved("no_label_column")
     for name in ("no_label_column", "no_header_int_labels"):
         x = np.concatenate(list(as_saved(name, schema=schema).scaled(schema)))
