@@ -133,7 +133,7 @@ fi
 pip_install "$package$extras"
 # pip passes over a wheel whose version is already there, even if its content differs.
 [ -z "$wheels" ] || pip_install --quiet --force-reinstall --no-deps "$package"
-"$venv/bin/python" -c 'import edgefed_agent.running' ||
+"$venv/bin/python" -c 'import edgefed_agent.main' ||
     fail "the agent does not start, for the reason above; see docs/devices.md"
 
 program=$venv/bin/edgefed-agent

@@ -13,7 +13,7 @@ import numpy as np
 
 from edgefed_agent.board import board_name
 from edgefed_agent.engines import Engines
-from edgefed_agent.meter import Meter
+from edgefed_agent.meters import Meter
 from edgefed_common.engine import Instructions, Labels, Positions, Rows
 from edgefed_common.epoch import epoch_chunks
 from edgefed_common.layout import Floats

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from edgefed_agent.sysfs import SYS, read_word
+from edgefed_agent.meters.sysfs import SYS, read_word
 
 _LONGEST_NAME = 120
 

@@ -7,7 +7,7 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
 from edgefed_agent.device import Device
-from edgefed_agent.responding import Refusal, responder
+from edgefed_agent.replies import Refusal, responder
 from edgefed_common import messages
 from edgefed_common.flower import body_of, content_of
 

@@ -27,7 +27,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """A Raspberry Pi starts to throttle at 80."""
     min_rows: Annotated[int, Meta(ge=1)] = 10
     power: str = "auto"
-    """See `edgefed_agent.energy.power_source`."""
+    """See `edgefed_agent.meters.power_source`."""
 
 
 def check_engine(config: Config) -> None:

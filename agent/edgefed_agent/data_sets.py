@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 
 from edgefed_agent.config import DataSet
-from edgefed_agent.state import State
+from edgefed_agent.state import AgentState
 from edgefed_common.data import DataSource, LocalData, Survey
 from edgefed_common.errors import EdgefedError, suggestion
 
 
 class DataSets:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: AgentState) -> None:
         self._state = state
         self._open: tuple[tuple[str, str | None], LocalData] | None = None
 
@@ -38,7 +38,7 @@ class DataSets:
         return config.named[name]
 
 
-def try_reading(data: DataSet, state: State) -> Survey:
+def try_reading(data: DataSet, state: AgentState) -> Survey:
     """Read as a training session would, and leave a running agent's cache alone."""
     with tempfile.TemporaryDirectory(dir=state.folder, prefix="trial-") as cache:
         return DataSource(data.path, data.options, Path(cache)).open("trial").survey()

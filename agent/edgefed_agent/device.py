@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from edgefed_agent import bench
-from edgefed_agent.attachments import Attachments
+from edgefed_agent.attachments import Attachments, StoredAttachments
 from edgefed_agent.engines import Engines
-from edgefed_agent.meter import Meter
+from edgefed_agent.meters import Meter
 from edgefed_common import messages
 from edgefed_common.data import LocalData
 from edgefed_common.engine import Engine, Instructions, Rows, calibration_rows
@@ -31,7 +31,7 @@ class Device:
     open_data: Callable[[str, str | None], LocalData]
     """Gives the data for a training session and a data set's name. Called for every request."""
     engines: Engines = field(default_factory=Engines)
-    attachments: Attachments = field(default_factory=Attachments)
+    attachments: Attachments | StoredAttachments = field(default_factory=Attachments)
     meter: Meter = field(default_factory=Meter)
     min_rows: int = 1
     """Statistics of very few rows give those rows away, so a device with fewer reports nothing."""
@@ -61,8 +61,9 @@ class Device:
                 return self._score(task_of(schema).of_file(request.model), schema, data)
             case messages.BenchRequest():
                 return self._bench(request, data)
-            case _:
+            case messages.SurveyRequest():
                 return messages.SurveyReply(self.name, self.engines.name, data.survey())
+        raise EdgefedError(f"it cannot answer {request.message_type}")
 
     def _train(self, request: messages.TrainRequest, data: LocalData) -> messages.TrainReply:
         if reason := self.objection():

@@ -19,9 +19,9 @@ from edgefed_agent import link
 from edgefed_agent.board import board_name
 from edgefed_agent.config import Config, DataSet, check_engine
 from edgefed_agent.data_sets import cautions, describe, try_reading
-from edgefed_agent.energy import power_source
-from edgefed_agent.state import Joined, State
-from edgefed_agent.temperature import Thermometer
+from edgefed_agent.meters import power_source
+from edgefed_agent.meters.temperature import Thermometer
+from edgefed_agent.state import AgentState, Joined
 from edgefed_common.errors import EdgefedError
 
 Status = Literal["ok", "warning", "failed"]
@@ -37,7 +37,7 @@ class Finding(msgspec.Struct, frozen=True):
     text: str
 
 
-def examine(state: State) -> Iterator[Finding]:
+def examine(state: AgentState) -> Iterator[Finding]:
     yield _finding("platform", _platform)
     yield _finding("runtime", _runtime)
     yield (membership := _finding("state", partial(_state, state)))
@@ -81,7 +81,7 @@ def _runtime() -> Verdict:
     return "ok", f"{package} {version(package)}, NumPy {version('numpy')}"
 
 
-def _state(state: State) -> Verdict:
+def _state(state: AgentState) -> Verdict:
     name = state.joined().membership.name
     if state.joined_file.stat().st_mode & 0o077:
         return "warning", f"others can read the credential; run `chmod 600 {state.joined_file}`"
@@ -101,7 +101,7 @@ def _engine(config: Config) -> Verdict:
     return "ok", text
 
 
-def _disk(state: State) -> Verdict:
+def _disk(state: AgentState) -> Verdict:
     if not os.access(state.folder, os.W_OK):
         return "failed", f"cannot write in {state.folder}; check its owner, and how it is mounted"
     free_mb = shutil.disk_usage(state.folder).free / 1e6
@@ -110,7 +110,7 @@ def _disk(state: State) -> Verdict:
     return "ok", f"{free_mb:,.0f} MB free"
 
 
-def _data(data: DataSet, state: State, config: Config) -> Verdict:
+def _data(data: DataSet, state: AgentState, config: Config) -> Verdict:
     try:
         survey = try_reading(data, state)
     except (EdgefedError, OSError) as error:

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from edgefed_agent import link
 from edgefed_agent.config import Config, DataSet, check_engine
 from edgefed_agent.data_sets import cautions, describe, try_reading
-from edgefed_agent.state import Joined, NewerStateError, State
+from edgefed_agent.state import AgentState, Joined, NewerStateError
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError, suggestion
 from edgefed_common.link.token import parse_token
@@ -24,7 +24,7 @@ _DATASET_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
 def join_fleet(
-    state: State,
+    state: AgentState,
     token: str,
     address: str | None,
     path: str,
@@ -55,7 +55,7 @@ def parse_address(text: str, default_port: int) -> tuple[str, int]:
     raise InputError(f"{text!r} is no address; give HOST, HOST:PORT or [IPV6]:PORT")
 
 
-def _earlier_config(state: State) -> Config | None:
+def _earlier_config(state: AgentState) -> Config | None:
     try:
         return state.joined().config
     except NewerStateError:
@@ -66,7 +66,7 @@ def _earlier_config(state: State) -> Config | None:
 
 def with_data(
     config: Config,
-    state: State,
+    state: AgentState,
     name: str | None,
     path: str | None,
     options: DataOptions,
@@ -108,7 +108,7 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
 
-def _check(data: DataSet, state: State, config: Config) -> None:
+def _check(data: DataSet, state: AgentState, config: Config) -> None:
     survey = try_reading(data, state)
     log.info("%s: %s", data.path, describe(survey))
     for caution in cautions(survey, config.min_rows):

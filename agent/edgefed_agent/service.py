@@ -12,8 +12,8 @@ from typing import NamedTuple
 import edgefed_agent
 from edgefed_agent.config import Config, check_engine
 from edgefed_agent.home import SERVICE, SERVICE_FOLDER
-from edgefed_agent.state import State
-from edgefed_common import units
+from edgefed_agent.state import AgentState
+from edgefed_common import service_units
 from edgefed_common.data.formats.files import find_files
 from edgefed_common.data.notes import Notes
 from edgefed_common.errors import EdgefedError, InputError
@@ -60,14 +60,16 @@ def agent_unit(program: Path, config: Config, gpu_groups: list[str]) -> str:
         "PrivateDevices": "no" if keras or config.power.startswith("command:") else "yes",
     }
     command: list[str | Path] = [program, "run", "--state-dir", SERVICE_FOLDER]
-    return units.unit_text("edgefed agent: federated training on this device", command, service)
+    return service_units.unit_text(
+        "edgefed agent: federated training on this device", command, service
+    )
 
 
-def install_service(source: State, program: Path, root: Path) -> None:
+def install_service(source: AgentState, program: Path, root: Path) -> None:
     """Nothing is enabled until the service's user is known to reach all that it needs."""
-    units.require_systemd()
-    units.require_root()
-    target = State(root / SERVICE_FOLDER.relative_to("/"))
+    service_units.require_systemd()
+    service_units.require_root()
+    target = AgentState(root / SERVICE_FOLDER.relative_to("/"))
     joined = source.joined()
     if target.joined_file.exists() and target.joined().membership == joined.membership:
         source, joined = target, target.joined()  # `configure` may have changed it since.
@@ -78,7 +80,7 @@ def install_service(source: State, program: Path, root: Path) -> None:
     if source != target:
         _bring_state(source, target, account)
     gpu_groups = [name for name, *_ in _entries(root / "etc/group") if name in _GPU_GROUPS]
-    units.install_unit(SERVICE, agent_unit(program, joined.config, gpu_groups), root)
+    service_units.install_unit(SERVICE, agent_unit(program, joined.config, gpu_groups), root)
     if root == Path("/"):
         log.info("from now on, run edgefed-agent with sudo: it then uses the service's state")
 
@@ -87,7 +89,7 @@ def _make_account(root: Path) -> Account:
     declaration = root / "etc/sysusers.d" / f"{SERVICE}.conf"
     declaration.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(declaration, f'u {SERVICE} - "edgefed agent" {SERVICE_FOLDER}\n'.encode())
-    units.run_tool("systemd-sysusers", f"--root={root}", str(declaration))
+    service_units.run_tool("systemd-sysusers", f"--root={root}", str(declaration))
     groups = [int(e[2]) for e in _entries(root / "etc/group") if SERVICE in e[3].split(",")]
     for name, _, uid, gid, *_ in _entries(root / "etc/passwd"):
         if name == SERVICE:
@@ -152,7 +154,7 @@ def _check_program(program: Path, account: Account, root: Path) -> None:
         log.warning("note: on this system %s", message)
 
 
-def _bring_state(source: State, target: State, account: Account) -> None:
+def _bring_state(source: AgentState, target: AgentState, account: Account) -> None:
     """The caches stay behind: they rebuild themselves."""
     target.create()
     os.chown(target.folder, account.uid, account.gid)

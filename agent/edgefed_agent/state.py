@@ -40,7 +40,7 @@ Stored = TypeVar("Stored", bound=_Versioned)
 
 
 @dataclass(frozen=True)
-class State:
+class AgentState:
     folder: Path
 
     @property

@@ -10,10 +10,10 @@ from typing import Annotated, ClassVar, Literal
 import msgspec
 from msgspec import Meta
 
-from edgefed_common.arrays import Tensors
 from edgefed_common.data import Survey
 from edgefed_common.engine import Instructions
 from edgefed_common.tasks import Tally
+from edgefed_common.tensors import Tensors
 from edgefed_common.toolchain import Ranges
 
 VERSION = 1

@@ -7,9 +7,9 @@ An update leaves out the pruned positions, and may be rounded to float16 or int8
 
 import numpy as np
 
-from edgefed_common.arrays import Tensor, Tensors, to_tensors
 from edgefed_common.layout import Floats, Layout, Mask
 from edgefed_common.messages import Encoding
+from edgefed_common.tensors import Tensor, Tensors, to_tensors
 
 _INT8_BLOCK = 128
 """An int8 update has a scale for each block of this many values."""

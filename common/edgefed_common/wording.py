@@ -30,3 +30,9 @@ def by_reason(reasons: Mapping[str, str]) -> list[str]:
 def printable(text: str, longest: int = 300) -> str:
     """A device's words, made short and safe for a terminal."""
     return "".join(c if c.isprintable() else " " for c in text[:longest])
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

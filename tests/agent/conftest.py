@@ -4,7 +4,7 @@ from click.testing import CliRunner
 from edgefed_agent.cli import agent as agent_command
 from edgefed_agent.config import Config, DataSet
 from edgefed_agent.link import Membership
-from edgefed_agent.state import Joined, State
+from edgefed_agent.state import AgentState, Joined
 from edgefed_common.data import DataOptions
 from tests.agent.samples import write_readings
 
@@ -17,7 +17,7 @@ def readings(tmp_path):
 @pytest.fixture
 def state(tmp_path, readings):
     """A device that has joined a server which is never contacted."""
-    state = State(tmp_path / "state")
+    state = AgentState(tmp_path / "state")
     state.create()
     member = Membership("pi-1", "127.0.0.1", 8443, "ab" * 32, "the-credential")
     state.save(Joined(member, Config(data=DataSet(str(readings), DataOptions(label="mode")))))

@@ -9,7 +9,7 @@ import pytest
 from edgefed_agent.bench import GeneratedRows, measure
 from edgefed_agent.cli.bench import BUILT_IN
 from edgefed_agent.engines import Engines
-from edgefed_agent.meter import Meter
+from edgefed_agent.meters import Meter
 from edgefed_common.engine import CancelledError
 from edgefed_common.errors import InputError
 from edgefed_common.messages import BenchReply, Usage

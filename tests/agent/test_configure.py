@@ -8,7 +8,7 @@ import pytest
 from edgefed_agent import config, home
 from edgefed_agent.data_sets import DataSets
 from edgefed_agent.enrolment import join_fleet, parse_address
-from edgefed_agent.state import State
+from edgefed_agent.state import AgentState
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.link.token import Token
@@ -138,7 +138,7 @@ def test_the_services_folder_is_the_default_once_it_exists(tmp_path, monkeypatch
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     monkeypatch.setattr(home, "SERVICE_FOLDER", tmp_path / "service")
     assert home.state_folder(None) == tmp_path / "edgefed/agent"
-    State(tmp_path / "service").create()
+    AgentState(tmp_path / "service").create()
     assert home.state_folder(None) == tmp_path / "service"
 
 

@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgefed.local.fleet import wait_until
-from edgefed_agent.energy import EnergyMeter, PowerSource, power_source, rapl, sources
-from edgefed_agent.energy.sampling import integral
-from edgefed_agent.metering import device_meter
-from edgefed_agent.temperature import Thermometer
+from edgefed_agent.meters import EnergyMeter, PowerSource, device_meter, power_source, rapl, sources
+from edgefed_agent.meters.energy import integral
+from edgefed_agent.meters.temperature import Thermometer
 from edgefed_common.errors import InputError
 from tests.agent.samples import write_files
 

@@ -12,8 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from edgefed.cli.server import server
-from edgefed_agent.state import State
-from edgefed_common import units
+from edgefed_agent.state import AgentState
+from edgefed_common import service_units
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
 from edgefed_server.config import ServerConfig
@@ -93,7 +93,7 @@ def test_the_keras_engine_may_reach_the_gpu(agent, root):
 def test_the_state_comes_along_for_the_services_user_alone(agent, state, root):
     state.keep_model(b"a model", Schema(("a",), ("x", "y"), (0.0,), (1.0,), (1,)))
     agent("install-service", "--root", root)
-    brought = State(root / "var/lib/edgefed-agent")
+    brought = AgentState(root / "var/lib/edgefed-agent")
     assert (brought.joined(), brought.model()) == (state.joined(), state.model())
     for path in (brought.folder, *brought.folder.iterdir()):
         assert (path.stat().st_uid, path.stat().st_mode & 0o077) == (service_uid(root), 0)
@@ -152,13 +152,13 @@ def test_the_servers_unit_is_valid_and_runs_as_the_owner_of_its_state(root, port
 
 def test_a_line_end_in_a_path_cannot_add_a_setting():
     with pytest.raises(InputError, match="cannot name"):
-        units.unit_text("a unit", ["/bin/true", "/srv/a\nUser=root"], {})
+        service_units.unit_text("a unit", ["/bin/true", "/srv/a\nUser=root"], {})
 
 
 def test_sudo_finds_the_state_of_the_user_who_called_it(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("SUDO_USER", "daemon")
     theirs = Path(pwd.getpwnam("daemon").pw_dir) / "state"
-    assert units.sudo_users_folder(tmp_path / "state") == theirs
+    assert service_units.sudo_users_folder(tmp_path / "state") == theirs
     (tmp_path / "state").mkdir()
-    assert units.sudo_users_folder(tmp_path / "state") == tmp_path / "state"
+    assert service_units.sudo_users_folder(tmp_path / "state") == tmp_path / "state"

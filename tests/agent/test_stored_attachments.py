@@ -2,9 +2,8 @@ import os
 
 import pytest
 
-from edgefed_agent import stored_attachments
-from edgefed_agent.attachments import MissingAttachmentsError
-from edgefed_agent.stored_attachments import StoredAttachments
+from edgefed_agent import attachments
+from edgefed_agent.attachments import MissingAttachmentsError, StoredAttachments
 from edgefed_common.messages import digest
 from tests.agent.samples import fingerprint
 
@@ -35,7 +34,7 @@ def test_a_damaged_plan_is_asked_for_again_and_mended(tmp_path):
 
 @pytest.mark.parametrize("limit", [("MOST_FILES", 3), ("MOST_BYTES", 8 + 2 * 100)])
 def test_the_oldest_go_first_but_never_one_in_use(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(stored_attachments, *limit)
+    monkeypatch.setattr(attachments, *limit)
     store, plans = StoredAttachments(tmp_path), [bytes([n]) * 100 for n in range(6)]
     store.get([digest(SCHEMA)], [SCHEMA])
     os.utime(tmp_path / digest(SCHEMA), (0, 0))

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from edgefed_agent import running
+from edgefed_agent import main
 from edgefed_agent.board import board_name
-from edgefed_agent.temperature import Thermometer
+from edgefed_agent.meters.temperature import Thermometer
 from edgefed_common import messages
 from edgefed_common.engine import Instructions
 from edgefed_common.errors import EdgefedError
@@ -45,9 +45,9 @@ def test_a_device_objects_only_while_it_is_above_its_ceiling(tmp_path):
 
 def test_a_hot_agent_sits_the_round_out_and_still_answers_a_survey(agent, state, monkeypatch):
     hot = thermometer(state.folder.parent / "sys", {"cpu-thermal": 71_000})
-    monkeypatch.setattr(running, "Thermometer", lambda: hot)
+    monkeypatch.setattr(main, "Thermometer", lambda: hot)
     agent("configure", "--max-temperature", 70)
-    device = running.make_device(state, state.joined(), threading.Event())
+    device = main.make_device(state, state.joined(), threading.Event())
     header = {"version": messages.VERSION, "session": "one"}
     assert device.answer(messages.SurveyRequest(**header)).name == "pi-1"
     model = {"schema": "", "plan": "", "keras": "", "weights": {}}

@@ -11,7 +11,7 @@ from aiohttp import web
 from edgefed.local.fleet import free_ports, wait_until
 from edgefed_agent import link
 from edgefed_agent.device import Device
-from edgefed_agent.responding import responder
+from edgefed_agent.replies import responder
 from edgefed_common import messages
 from edgefed_common.data import hold_out, read_table
 from edgefed_server.config import ServerConfig

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from edgefed.local.fleet import EDGEFED, wait_until
 from edgefed.local.sensor_logs import SensorLog
-from edgefed_agent.responding import Refusal
-from edgefed_common.arrays import Tensor
+from edgefed_agent.replies import Refusal
 from edgefed_common.data import hold_out, read_table
 from edgefed_common.link import frames
 from edgefed_common.litert import classify
 from edgefed_common.messages import SurveyReply, TrainReply
+from edgefed_common.tensors import Tensor
 from edgefed_server.fleet import enrolment
 from edgefed_server.run_folder import RunFolder
 from tests.fleet.runs import model, rounds_of, submit, table, train

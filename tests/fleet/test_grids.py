@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 
 from edgefed.local.fleet import wait_until
 from edgefed.simulation.grid import InProcessGrid
-from edgefed_agent.responding import Refusal
+from edgefed_agent.replies import Refusal
 from edgefed_common.flower import body_of, content_of, new_message
 from edgefed_server.fleet.enrolment import node_id
 from tests.fleet.stage import PATIENCE_S, Agent, joined

@@ -12,7 +12,7 @@ from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import settings_from_state
 from edgefed.local.fleet import LocalFleet, wait_until
 from edgefed.local.sensor_logs import SensorLog, draw
-from edgefed_agent.state import State
+from edgefed_agent.state import AgentState
 from edgefed_server.registry.catalog import Catalog
 from tests.fleet.runs import table, train
 from tests.fleet.test_commands import in_process
@@ -44,7 +44,7 @@ def a_day(site, *flags, mislabelled=False):
 
 def assert_agents_predict_with(site, run):
     for name in AGENTS:
-        kept = State(site.folder / "agents" / name).model().tflite
+        kept = AgentState(site.folder / "agents" / name).model().tflite
         assert kept == Path(run.folder, "model.float32.tflite").read_bytes()
 
 

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgefed_common.arrays import Tensor
 from edgefed_common.layout import Layout, TensorSpec
 from edgefed_common.packing import (
     pack_update,
@@ -13,6 +12,7 @@ from edgefed_common.packing import (
     unpack_update,
     unpack_weights,
 )
+from edgefed_common.tensors import Tensor
 
 LAYOUT = Layout(
     (

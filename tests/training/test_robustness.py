@@ -2,9 +2,9 @@
 
 import pytest
 
-from edgefed_common.arrays import Tensor
 from edgefed_common.data import read_table
 from edgefed_common.messages import TrainReply
+from edgefed_common.tensors import Tensor
 from tests.training.harness import Harness, changing
 
 

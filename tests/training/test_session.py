@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from edgefed_common import messages
-from edgefed_common.arrays import Tensor
 from edgefed_common.errors import EdgefedError
 from edgefed_common.messages import CalibrateReply, ScoreReply, TrainReply
+from edgefed_common.tensors import Tensor
 from edgefed_server.events import Notice, RoundDone
 from edgefed_server.training import Checkpoint
 from tests.training.harness import Harness, changing

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from edgefed_common.arrays import Tensors
 from edgefed_common.errors import InputError
 from edgefed_common.settings import Settings, Strategy
+from edgefed_common.tensors import Tensors
 from edgefed_server.training.aggregation.strategies import Contribution, aggregate, check_strategy
 
 STRATEGIES = get_args(Strategy)

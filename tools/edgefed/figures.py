@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from edgefed_common.columns import aligned
 from edgefed_common.commands import echo_json
+from edgefed_common.wording import aligned
 
 
 def show(figures: Mapping[str, Any], as_json: bool) -> None:

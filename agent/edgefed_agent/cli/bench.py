@@ -44,15 +44,15 @@ def bench(
     from edgefed_agent.config import Config, DataSet, check_engine
     from edgefed_agent.engines import Engines
     from edgefed_agent.home import state_folder
-    from edgefed_agent.metering import device_meter
-    from edgefed_agent.state import State
-    from edgefed_agent.temperature import Thermometer
+    from edgefed_agent.meters import device_meter
+    from edgefed_agent.meters.temperature import Thermometer
+    from edgefed_agent.state import AgentState
     from edgefed_common.data import DataOptions
     from edgefed_common.plan import Plan
     from edgefed_common.step_cost import step_cost
     from edgefed_common.workload import Workload
 
-    state = State(state_folder(state_dir))
+    state = AgentState(state_folder(state_dir))
     name, config = platform.node(), Config(data=DataSet("", DataOptions()))
     if state.joined_file.exists():
         joined = state.joined()

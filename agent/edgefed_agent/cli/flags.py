@@ -10,7 +10,7 @@ import click
 from edgefed_common.commands import Command, with_flags
 
 if TYPE_CHECKING:
-    from edgefed_agent.state import State
+    from edgefed_agent.state import AgentState
 
 state_dir_option = click.option(
     "--state-dir",
@@ -59,7 +59,7 @@ def work_flags(*only: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_work(**kwargs: Any) -> Any:
-            from edgefed_agent.energy import power_source
+            from edgefed_agent.meters import power_source
 
             given = {field: kwargs.pop(field) for field in fields}
             work = {field: value for field, value in given.items() if value is not None}
@@ -71,11 +71,11 @@ def work_flags(*only: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def own_state(state_dir: Path | None) -> "State":
+def own_state(state_dir: Path | None) -> "AgentState":
     """The state, for a command that may write in it."""
     from edgefed_agent.home import become_owner, state_folder
-    from edgefed_agent.state import State
+    from edgefed_agent.state import AgentState
 
     folder = state_folder(state_dir)
     become_owner(folder)
-    return State(folder)
+    return AgentState(folder)

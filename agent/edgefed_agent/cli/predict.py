@@ -17,11 +17,11 @@ def predict(file: Path, state_dir: Path | None) -> None:
     Prints CSV: prediction,confidence, one line a row.
     """
     from edgefed_agent.home import state_folder
-    from edgefed_agent.state import State
+    from edgefed_agent.state import AgentState
     from edgefed_common.data import DataOptions
     from edgefed_common.prediction import write_predictions
 
-    state = State(state_folder(state_dir))
+    state = AgentState(state_folder(state_dir))
     model = state.model()
     options = DataOptions(decimal=state.joined().config.data.options.decimal)
     write_predictions(model.tflite, model.schema, file, options, sys.stdout)

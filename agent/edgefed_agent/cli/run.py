@@ -18,7 +18,7 @@ def run(work: dict[str, Any], state_dir: Path | None) -> None:
     """
     from msgspec.structs import replace
 
-    from edgefed_agent.running import run_agent
+    from edgefed_agent.main import run_agent
 
     state = own_state(state_dir)
     joined = state.joined()

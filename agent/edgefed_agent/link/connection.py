@@ -14,7 +14,7 @@ import msgspec
 from edgefed_agent.link import calls
 from edgefed_agent.link.calls import Membership, RefusedError, WrongServerError
 from edgefed_agent.link.worker import Worker
-from edgefed_agent.responding import Responder
+from edgefed_agent.replies import Responder
 from edgefed_common.errors import EdgefedError
 from edgefed_common.link import frames
 from edgefed_common.link.channel import SILENCE_S, Channel, LinkLostError

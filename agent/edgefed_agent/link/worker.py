@@ -4,7 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from edgefed_agent.responding import Refusal, Responder
+from edgefed_agent.replies import Refusal, Responder
 from edgefed_common.link import frames
 from edgefed_common.link.channel import Channel
 from edgefed_common.messages import DECLINED

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from edgefed_common.columns import aligned
 from edgefed_common.stored import to_json
+from edgefed_common.wording import aligned
 from edgefed_server.registry.versions import ModelListing, Version, manifest
 
 Running = Mapping[str, Mapping[int, int]]

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from edgefed_common.arrays import Tensor
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.settings import Settings
+from edgefed_common.tensors import Tensor
 from edgefed_server.events import Finished, RoundDone, Started
 from edgefed_server.records import Summary
 from edgefed_server.report import write_report

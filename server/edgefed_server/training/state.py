@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import msgspec
 
-from edgefed_common.arrays import Tensor, Tensors
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import InputError
 from edgefed_common.files import write_atomically
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.stored import check_format
+from edgefed_common.tensors import Tensor, Tensors
 from edgefed_common.toolchain import Compiled
 from edgefed_server.privacy.accountant import Guarantee
 from edgefed_server.records import DataUsed, RoundRecord, Status, Window
@@ -87,7 +87,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     ending: Ending | None = None
 
 
-class _File(msgspec.Struct):
+class _Envelope(msgspec.Struct):
     format: int
     content: msgspec.Raw
 
@@ -120,7 +120,7 @@ class Checkpoint:
     def _load(self, part_type: type[Part]) -> Part:
         path = self._paths[part_type]
         try:
-            file = msgspec.msgpack.decode(path.read_bytes(), type=_File)
+            file = msgspec.msgpack.decode(path.read_bytes(), type=_Envelope)
             check_format(path, file.format, FORMAT)
             return msgspec.msgpack.decode(file.content, type=part_type)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -26,7 +26,7 @@ from edgefed_agent import link
 from edgefed_agent.attachments import Attachments
 from edgefed_agent.device import Device
 from edgefed_agent.engines import Engines
-from edgefed_agent.responding import Responder, responder
+from edgefed_agent.replies import Responder, responder
 from edgefed_common.commands import json_option
 from edgefed_common.data import hold_out, table_from_arrays
 from edgefed_common.errors import EdgefedError

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edgefed.cli.sweep import run_and_show, sweep_flags
-from edgefed_common.columns import aligned
+from edgefed_common.wording import aligned
 
 
 @click.command()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgefed.cli.training_flags import training_flags
-from edgefed_common.columns import aligned
 from edgefed_common.data_flags import data_flags
 from edgefed_common.errors import InputError
 from edgefed_common.files import check_writable, write_atomically
+from edgefed_common.wording import aligned
 
 if TYPE_CHECKING:
     from edgefed_common.data import DataOptions

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from edgefed.experiments.measures import MEASURES
 from edgefed.experiments.outcomes import PointResults, shown_measures
 from edgefed.experiments.sweep_file import Sweep, written
-from edgefed_common.columns import aligned
 from edgefed_common.data import csv_cell
-from edgefed_common.wording import plural
+from edgefed_common.wording import aligned, plural
 
 _MOST_COLUMNS = 4
 _MOST_NOTICES = 10

@@ -8,13 +8,13 @@ from flwr.app import Context
 from msgspec import Meta
 
 from edgefed.flower.config import absolute, given_values, take, take_data_options
+from edgefed_agent.attachments import StoredAttachments
 from edgefed_agent.client_app import client_app
 from edgefed_agent.config import Config, DataSet, check_engine
 from edgefed_agent.device import Device
 from edgefed_agent.engines import Engines
-from edgefed_agent.metering import device_meter
-from edgefed_agent.stored_attachments import StoredAttachments
-from edgefed_agent.temperature import Thermometer
+from edgefed_agent.meters import device_meter
+from edgefed_agent.meters.temperature import Thermometer
 from edgefed_common.data import DataSource
 from edgefed_common.files import cache_folder
 from edgefed_common.messages import digest

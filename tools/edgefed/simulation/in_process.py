@@ -11,7 +11,7 @@ from edgefed_agent.attachments import Attachments
 from edgefed_agent.client_app import client_app
 from edgefed_agent.device import Device
 from edgefed_agent.engines import Engines
-from edgefed_agent.meter import Meter
+from edgefed_agent.meters import Meter
 from edgefed_common.data import Table, hold_out
 from edgefed_common.messages import EngineName
 from edgefed_common.settings import Settings

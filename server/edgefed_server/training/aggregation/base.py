@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from edgefed_common.arrays import Tensor
 from edgefed_common.settings import Settings
+from edgefed_common.tensors import Tensor
 from edgefed_common.wording import by_reason
 from edgefed_server.events import Notice
 from edgefed_server.privacy.accountant import Guarantee

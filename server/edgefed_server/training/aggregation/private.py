@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from edgefed_common.arrays import Tensor
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats, Layout, Mask, TensorSpec
 from edgefed_common.settings import Settings
+from edgefed_common.tensors import Tensor
 from edgefed_server.privacy import mechanism
 from edgefed_server.privacy.accountant import NEIGHBOURING, Accountant, Guarantee
 from edgefed_server.records import PrivacyResult

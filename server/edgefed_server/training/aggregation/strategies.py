@@ -12,11 +12,11 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
-from edgefed_common.arrays import Tensors, to_tensors
 from edgefed_common.errors import InputError
 from edgefed_common.flower import new_message
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.settings import Settings, Strategy
+from edgefed_common.tensors import Tensors, to_tensors
 
 _KEY = "update"
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 
 from edgefed.cli.server.times import span
-from edgefed_common.columns import aligned
-from edgefed_common.wording import listed, plural
+from edgefed_common.wording import aligned, listed, plural
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.events import RoundDone, Started, Waiting
 from edgefed_server.state import ServerState

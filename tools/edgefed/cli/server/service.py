@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from edgefed.cli.server import state_dir_option
-from edgefed_common import units
+from edgefed_common import service_units
 from edgefed_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,17 +18,17 @@ log = logging.getLogger(__name__)
 
 
 @click.command()
-@units.root_option
+@service_units.root_option
 @state_dir_option
 def install_service(root: Path, state_dir: Path | None) -> None:
     """Run the server under systemd, now and at each boot, as the owner of its state folder."""
     from edgefed_server.state import ServerState, state_folder
 
-    units.require_systemd()
+    service_units.require_systemd()
     if root == Path("/"):
-        units.require_root()
-    state = ServerState.open(state_dir or units.sudo_users_folder(state_folder(None)))
-    units.install_unit("edgefed-server", _unit(state), root)
+        service_units.require_root()
+    state = ServerState.open(state_dir or service_units.sudo_users_folder(state_folder(None)))
+    service_units.install_unit("edgefed-server", _unit(state), root)
 
 
 def _unit(state: "ServerState") -> str:
@@ -50,10 +50,18 @@ def _unit(state: "ServerState") -> str:
         "CPUWeight": "50",
         "LimitNOFILE": "16384",
         "ProtectSystem": "full",
-        "ReadWritePaths": units.quoted(state.path),
+        "ReadWritePaths": service_units.quoted(state.path),
         "PrivateDevices": "yes",
         "CapabilityBoundingSet": capability,
         "AmbientCapabilities": capability,
     }
-    command: list[str | Path] = [units.this_program(), "server", "run", "--state-dir", state.path]
-    return units.unit_text("edgefed server: federated training of a fleet", command, service)
+    command: list[str | Path] = [
+        service_units.this_program(),
+        "server",
+        "run",
+        "--state-dir",
+        state.path,
+    ]
+    return service_units.unit_text(
+        "edgefed server: federated training of a fleet", command, service
+    )

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from edgefed_agent.energy.sources import PowerSource
-from edgefed_agent.sysfs import read_word
+from edgefed_agent.meters.sources import PowerSource
+from edgefed_agent.meters.sysfs import read_word
 
 _WHOLE_MODULE = ("VDD_IN", "POM_5V_IN")
 # The AGX Orin has no rail for the whole module. Its memory rail lies inside VIN_SYS_5V0.

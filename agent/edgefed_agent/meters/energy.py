@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from edgefed_agent.energy.sources import PowerSource, Watts
+from edgefed_agent.meters.sources import PowerSource, Watts
 
 log = logging.getLogger(__name__)
 

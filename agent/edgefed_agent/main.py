@@ -9,23 +9,23 @@ from functools import partial
 from importlib.metadata import version
 
 from edgefed_agent import link
+from edgefed_agent.attachments import StoredAttachments
 from edgefed_agent.board import board_name
 from edgefed_agent.config import check_engine
 from edgefed_agent.data_sets import DataSets
 from edgefed_agent.device import Device
 from edgefed_agent.engines import Engines
-from edgefed_agent.metering import device_meter
-from edgefed_agent.responding import responder
-from edgefed_agent.state import Joined, State
-from edgefed_agent.stored_attachments import StoredAttachments
-from edgefed_agent.temperature import Thermometer
+from edgefed_agent.meters import device_meter
+from edgefed_agent.meters.temperature import Thermometer
+from edgefed_agent.replies import responder
+from edgefed_agent.state import AgentState, Joined
 from edgefed_common import systemd
 from edgefed_common.schema import Schema
 
 log = logging.getLogger(__name__)
 
 
-def make_device(state: State, joined: Joined, cancelled: threading.Event) -> Device:
+def make_device(state: AgentState, joined: Joined, cancelled: threading.Event) -> Device:
     config = joined.config
     check_engine(config)
     thermometer = Thermometer()
@@ -42,7 +42,7 @@ def make_device(state: State, joined: Joined, cancelled: threading.Event) -> Dev
     )
 
 
-def _keep(state: State, tflite: bytes, schema: Schema) -> None:
+def _keep(state: AgentState, tflite: bytes, schema: Schema) -> None:
     """A full card costs the device its copy of the model, and not the fleet its score."""
     try:
         state.keep_model(tflite, schema)
@@ -51,7 +51,7 @@ def _keep(state: State, tflite: bytes, schema: Schema) -> None:
         log.warning("cannot keep the new model in %s: %s", state.folder, error.strerror)
 
 
-def run_agent(state: State, joined: Joined) -> None:
+def run_agent(state: AgentState, joined: Joined) -> None:
     """Serve until SIGTERM or SIGINT, or until the server refuses this device for good."""
     cancelled = threading.Event()
     device = make_device(state, joined, cancelled)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from edgefed_agent.sysfs import SYS, read_word
+from edgefed_agent.meters.sysfs import SYS, read_word
 
 # Other zones mislead: a Jetson's PMIC always says 100 °C.
 _PROCESSOR_ZONES = ("cpu", "gpu", "soc", "x86_pkg")

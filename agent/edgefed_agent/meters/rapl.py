@@ -4,8 +4,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from edgefed_agent.energy.sources import PowerSource, Watts
-from edgefed_agent.sysfs import read_word
+from edgefed_agent.meters.sources import PowerSource, Watts
+from edgefed_agent.meters.sysfs import read_word
 
 
 def find_rapl(sys: Path) -> PowerSource | None:

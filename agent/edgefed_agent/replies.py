@@ -1,7 +1,7 @@
 """From a request's bytes to a reply's, on every grid.
 
 This imports no Flower, so that an agent on the fleet link need not. Flower brings gRPC,
-cryptography and its command line along: 27 MB, which would take an agent past its 110 MB.
+cryptography and its command line along: 27 MB, a third of an agent's memory.
 """
 
 import logging

@@ -1,9 +1,0 @@
-"""Text in columns, for a terminal."""
-
-from collections.abc import Sequence
-
-
-def aligned(rows: Sequence[Sequence[object]]) -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
