@@ -1,7 +1,8 @@
 """Flower messages that carry our bodies. The only module that touches Flower's private parts."""
 
 import logging
-from collections.abc import Iterable
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from flwr.app import ConfigRecord, Message, RecordDict
@@ -10,6 +11,9 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 _RECORD = "edgefed"
+
+FollowUp = Callable[[Message], Message | None]
+"""Sees each reply as it arrives, and may give a request whose reply is to take its place."""
 
 logging.getLogger("flwr").setLevel(logging.ERROR)
 
@@ -33,6 +37,10 @@ def new_message(content: RecordDict, node_id: int, message_type: str) -> Message
     return Message(content, node_id, message_type)
 
 
+def no_follow_up(reply: Message) -> None:
+    return None
+
+
 class DirectGrid(Grid):
     """A grid of our own. A subclass gives `get_node_ids` and `send_and_receive`.
 
@@ -41,6 +49,16 @@ class DirectGrid(Grid):
     """
 
     _run = Run.create_empty(1)
+
+    @abstractmethod
+    def send_and_receive(
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
+        follow_up: FollowUp = no_follow_up,
+    ) -> Iterable[Message]:
+        """One deadline covers the requests and their follow-ups."""
 
     def set_run(self, run: Run) -> None:
         self._run = run

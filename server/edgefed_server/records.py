@@ -53,6 +53,7 @@ class ClientRecord(msgspec.Struct, frozen=True, kw_only=True):
     samples_per_second_per_watt: float | None = None
     bytes_up: int
     bytes_down: int
+    answer_seconds: float | None = None
 
 
 class FileResult(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -52,8 +52,7 @@ class RunFolder:
         shutil.rmtree(self.checkpoint, ignore_errors=True)
         for name in _RESULTS:
             (self.path / name).unlink(missing_ok=True)
-        for name, record_type in _TABLES.items():
-            write_atomically(self.path / name, _csv([record_type.__struct_fields__]))
+        self._write_tables((), ())
 
     def append(self, record: RoundRecord, clients: list[ClientRecord]) -> None:
         for name, records in (("metrics.csv", [record]), ("clients.csv", clients)):
@@ -65,11 +64,36 @@ class RunFolder:
     def table_lengths(self) -> dict[str, int]:
         return {name: (self.path / name).stat().st_size for name in _TABLES}
 
-    def cut_back(self, lengths: dict[str, int]) -> None:
-        """Forget what was appended after the last checkpoint, and an aborted run's summary."""
+    def cut_back(self, history: Sequence[RoundRecord], lengths: dict[str, int]) -> bool:
+        """Forget what came after the last checkpoint. Returns whether all before it is there.
+
+        Both tables are written anew, which mends them and gives them this release's columns.
+        """
         (self.path / SUMMARY).unlink(missing_ok=True)
-        for name in _TABLES.keys() & lengths.keys():
-            os.truncate(self.path / name, lengths[name])
+        table, length = self.path / "clients.csv", lengths["clients.csv"]
+        content = table.read_bytes() if table.exists() else b""
+        whole = len(content) >= length and b"\0" not in content[:length]
+        clients = []
+        for line in csv.reader(
+            content.decode(errors="replace").replace("\0", "\n").splitlines()[1:]
+        ):
+            try:
+                client = _record(
+                    zip(ClientRecord.__struct_fields__, line, strict=False), ClientRecord
+                )
+            except msgspec.ValidationError:
+                continue
+            if client.round < len(history):
+                clients.append(client)
+        self._write_tables(history, clients)
+        return whole and {client.round for client in clients} >= {
+            record.round for record in history if record.clients_ok
+        }
+
+    def _write_tables(self, *tables: Sequence[msgspec.Struct]) -> None:
+        for (name, record_type), records in zip(_TABLES.items(), tables, strict=True):
+            rows = map(msgspec.structs.astuple, records)
+            write_atomically(self.path / name, _csv([record_type.__struct_fields__, *rows]))
 
     def write_model(self, schema: Schema, keras: bytes, files: dict[Precision, bytes]) -> None:
         write_atomically(self.path / KERAS, keras)
@@ -105,8 +129,12 @@ class RunFolder:
     def _read_csv(self, name: str, record_type: type[Record]) -> Iterator[Record]:
         with self._file(name).open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
-                filled = {column: cell for column, cell in row.items() if cell}
-                yield msgspec.convert(filled, record_type, strict=False)
+                yield _record(row.items(), record_type)
+
+
+def _record(cells: Iterable[tuple[str, str]], record_type: type[Record]) -> Record:
+    filled = {column: cell for column, cell in cells if cell}
+    return msgspec.convert(filled, record_type, strict=False)
 
 
 def schema_json(schema: Schema) -> bytes:

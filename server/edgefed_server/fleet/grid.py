@@ -8,7 +8,7 @@ from typing import Any
 from flwr.app import Error, Message
 
 from edgefed_common import messages
-from edgefed_common.flower import DirectGrid, body_of, content_of
+from edgefed_common.flower import DirectGrid, FollowUp, body_of, content_of, no_follow_up
 from edgefed_common.link import frames
 from edgefed_server.fleet.links import Links, Outcome
 
@@ -34,36 +34,40 @@ class FleetGrid(DirectGrid):
         return [link.node_id for link in self._links.online().values()]
 
     def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
+        follow_up: FollowUp = no_follow_up,
     ) -> Iterable[Message]:
         """A device that is away or drops out gives an error at once. A late one gives nothing."""
         requests = list(messages)
         if not requests:
             return []
-        exchange = self._exchange(requests, timeout)
-        outcomes = asyncio.run_coroutine_threadsafe(exchange, self._loop).result()
-        return [
-            _reply(request, outcome)
-            for request, outcome in zip(requests, outcomes, strict=True)
-            if outcome is not None
-        ]
+        exchange = self._exchange(requests, timeout, follow_up)
+        return asyncio.run_coroutine_threadsafe(exchange, self._loop).result()
 
     async def _exchange(
-        self, requests: list[Message], timeout_s: float | None
-    ) -> list[Outcome | None]:
+        self, requests: list[Message], timeout_s: float | None, follow_up: FollowUp
+    ) -> list[Message]:
         exporting = requests[0].metadata.message_type in _EXPORTING
         if self.stopped.is_set() and not exporting:
-            return [None] * len(requests)
-        futures = [self._ask(request) for request in requests]
+            return []
+
+        async def converse(request: Message) -> Message:
+            reply = _reply(request, await self._ask(request))
+            return await converse(again) if (again := follow_up(reply)) else reply
+
+        futures = [asyncio.create_task(converse(request)) for request in requests]
         waits: list[asyncio.Future[Any]] = [
             asyncio.create_task(asyncio.wait(futures)),
             asyncio.create_task(self._after_stop(_EXPORT_GRACE_S if exporting else 0)),
         ]
         await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-        outcomes = [future.result() if future.done() else None for future in futures]
+        replies = [future.result() for future in futures if future.done()]
         for unfinished in (*waits, *futures):
             unfinished.cancel()
-        return outcomes
+        return replies
 
     async def _after_stop(self, grace_s: float) -> None:
         await self._released.wait()

@@ -96,6 +96,7 @@ def _record_client(outcome: RoundOutcome, name: str) -> ClientRecord:
         samples_per_second_per_watt=_ratio(samples, update.usage.energy_joules if update else None),
         bytes_up=outcome.updates.bytes_up[name] + outcome.scores.bytes_up[name],
         bytes_down=outcome.updates.bytes_down[name] + outcome.scores.bytes_down[name],
+        answer_seconds=outcome.updates.seconds[name] + outcome.scores.seconds[name] or None,
     )
 
 

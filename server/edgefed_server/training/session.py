@@ -10,19 +10,20 @@ from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.settings import Settings
 from edgefed_common.tensors import Tensor
-from edgefed_server.events import Finished, RoundDone, Started
+from edgefed_server.events import Finished, Notice, RoundDone, Started
 from edgefed_server.records import Summary
 from edgefed_server.report import write_report
 from edgefed_server.run_folder import SUMMARY, RunFolder
 from edgefed_server.training import result, stopping
 from edgefed_server.training.aggregation import aggregator_for
+from edgefed_server.training.checkpoint import Checkpoint
 from edgefed_server.training.cohort import Cohort
 from edgefed_server.training.evaluation import Evaluator
 from edgefed_server.training.host import Candidate, Host
 from edgefed_server.training.recording import RoundOutcome, record_round
 from edgefed_server.training.screening import Update
 from edgefed_server.training.setup import prepare
-from edgefed_server.training.state import Checkpoint, Halt, State
+from edgefed_server.training.state import Halt, State
 from edgefed_server.training.transport import NO_ANSWER, Answers
 
 
@@ -32,14 +33,14 @@ def start_session(
     """Train, and fill the folder. Raises EdgefedError if training cannot begin or be saved."""
     started = time.monotonic()
     cohort = prepare(host, settings, options)
-    session = _Session(cohort, folder, started)
+    checkpoint = Checkpoint(folder)
+    session = _Session(cohort, folder, checkpoint, started)
     start = np.frombuffer(cohort.setup.compiled.weights, np.float32)
     weights, model = map(Tensor.of, cohort.compression.project(start, start, 0))
     folder.start()
     lengths, online = folder.table_lengths(), tuple(cohort.online())
     state = State(weights=weights, model=model, online=online, table_lengths=lengths)
-    session.checkpoint.save(cohort.setup)
-    session.checkpoint.save(state)
+    checkpoint.start(cohort.setup, state)
     return session.run(state)
 
 
@@ -53,19 +54,23 @@ def resume_session(host: Host, folder: RunFolder) -> Summary:
         return folder.summary()
     cohort, state = Cohort(host, checkpoint.setup()), checkpoint.state()
     earlier_s = sum(record.round_seconds for record in state.history)
-    session = _Session(cohort, folder, time.monotonic() - earlier_s)
+    session = _Session(cohort, folder, checkpoint, time.monotonic() - earlier_s)
     cohort.leave_out(state.left_out)
     cohort.wait_for_return(state.online)
-    folder.cut_back(state.table_lengths)
+    if not folder.cut_back(state.history, state.table_lengths):
+        host.tell(Notice(f"clients.csv in {folder.path} was damaged, and now lacks some rows"))
+    checkpoint.save(state := replace(state, table_lengths=folder.table_lengths()))
     return session.run(state)
 
 
 class _Session:
-    def __init__(self, cohort: Cohort, folder: RunFolder, started: float) -> None:
+    def __init__(
+        self, cohort: Cohort, folder: RunFolder, checkpoint: Checkpoint, started: float
+    ) -> None:
         self.cohort, self.host, self.folder, self.started = cohort, cohort.host, folder, started
         if self.host.publisher:
             self.host.publisher.check(cohort.setup.schema)
-        self.checkpoint = Checkpoint(folder)
+        self.checkpoint = checkpoint
         self.aggregator = aggregator_for(cohort.settings)(cohort)
         self.evaluator = Evaluator(cohort)
 

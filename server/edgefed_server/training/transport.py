@@ -1,9 +1,11 @@
 """Putting one request to many devices through a grid, and decoding what comes back."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from flwr.app import Message
@@ -31,12 +33,19 @@ class Answers(Generic[Reply]):
     """Those of `failed` that were offline, or whose link was lost."""
     bytes_up: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     bytes_down: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """How long the server waited for each, on a grid with deadlines."""
+
+    def add_costs(self, other: "Answers[Any]") -> None:
+        """Charge a further exchange's traffic and waiting to this one."""
+        for name in other.bytes_down:
+            self.bytes_up[name] += other.bytes_up[name]
+            self.bytes_down[name] += other.bytes_down[name]
+            self.seconds[name] += other.seconds[name]
 
     def screened(self, screen: Callable[[str, Reply], Screened]) -> "Answers[Screened]":
         """Pass each reply through `screen`, which raises ValueError to reject it."""
-        result = Answers[Screened](
-            {}, dict(self.failed), self.declined, self.unreachable, self.bytes_up, self.bytes_down
-        )
+        result: Answers[Any] = replace(self, good={}, failed=dict(self.failed))
         for name, reply in self.good.items():
             try:
                 result.good[name] = screen(name, reply)
@@ -53,30 +62,38 @@ def ask(
     attachments: Collection[bytes],
     timeout_s: float,
 ) -> Answers[Reply]:
-    """Ask these devices, and once more, with attachments, those that say that they lack some."""
-    answers, timeout = Answers[Reply](), timeout_s if host.deadlines else None
+    """Ask these devices. One that says that it lacks attachments is sent them at once."""
+    answers, started = Answers[Reply](), time.monotonic()
+    names, supplied = {node: name for name, node in nodes.items()}, set()
 
-    def exchange(bodies: Mapping[str, bytes]) -> dict[str, Message]:
-        sent = []
-        for name, body in bodies.items():
-            answers.bytes_down[name] += len(body)
-            sent.append(new_message(content_of(body), nodes[name], request.message_type))
-        received = host.grid.send_and_receive(sent, timeout=timeout) if sent else ()
-        by_node = {reply.metadata.src_node_id: reply for reply in received}
-        return {name: by_node[nodes[name]] for name in bodies if nodes[name] in by_node}
+    @cache
+    def body_with(digests: str) -> bytes:
+        wanted = tuple(blob for blob in attachments if digests and messages.digest(blob) in digests)
+        return msgspec.msgpack.encode(msgspec.structs.replace(request, attachments=wanted))
 
-    replies = exchange(dict.fromkeys(nodes, msgspec.msgpack.encode(request)))
-    lacking = defaultdict(list)
-    for name, reply in list(replies.items()):
-        if reply.has_error() and reply.error.code == messages.MISSING_ATTACHMENTS:
-            lacking[replies.pop(name).error.reason or ""].append(name)
-    again: dict[str, bytes] = {}
-    for digests, names in lacking.items():
-        wanted = tuple(blob for blob in attachments if messages.digest(blob) in digests)
-        body = msgspec.msgpack.encode(msgspec.structs.replace(request, attachments=wanted))
-        again |= dict.fromkeys(names, body)
-    replies |= exchange(again)
+    def message(name: str, digests: str = "") -> Message:
+        answers.bytes_down[name] += len(body := body_with(digests))
+        return new_message(content_of(body), nodes[name], request.message_type)
 
+    def follow_up(reply: Message) -> Message | None:
+        if (name := names.get(reply.metadata.src_node_id)) is None:
+            return None  # A SuperLink answers in its own name for a node that has gone.
+        waited[name] = time.monotonic() - started
+        lacks = reply.has_error() and reply.error.code == messages.MISSING_ATTACHMENTS
+        if not lacks or name in supplied:
+            return None
+        supplied.add(name)
+        return message(name, reply.error.reason or "")
+
+    waited: dict[str, float] = {}
+    sent, timeout = list(map(message, nodes)), timeout_s if host.deadlines else None
+    received = (
+        host.grid.send_and_receive(sent, timeout=timeout, follow_up=follow_up) if sent else ()
+    )
+    replies = {names.get(reply.metadata.src_node_id): reply for reply in received}
+    del sent, received
+    if host.deadlines:
+        answers.seconds |= {name: waited[name] if name in replies else timeout_s for name in nodes}
     for name in sorted(nodes):
         if name not in replies:
             answers.failed[name] = NO_ANSWER

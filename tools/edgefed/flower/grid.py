@@ -9,7 +9,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from edgefed_common.errors import EdgefedError
-from edgefed_common.flower import DirectGrid
+from edgefed_common.flower import DirectGrid, FollowUp, no_follow_up
 
 _FIRST_PAUSE_S = 0.01
 
@@ -28,7 +28,11 @@ class PolledGrid(DirectGrid):
         return self._queues.get_node_ids()
 
     def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
+        follow_up: FollowUp = no_follow_up,
     ) -> Iterable[Message]:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         awaited = set(self._queues.push_messages(messages))
@@ -39,7 +43,10 @@ class PolledGrid(DirectGrid):
             pause_s = min(2 * pause_s, self._longest_pause_s)
             for reply in self._queues.pull_messages(awaited):
                 awaited.discard(reply.metadata.reply_to_message_id)
-                replies.append(reply)
+                if again := follow_up(reply):
+                    awaited.update(self._queues.push_messages([again]))
+                else:
+                    replies.append(reply)
         return replies
 
     def pause(self, seconds: float) -> None:

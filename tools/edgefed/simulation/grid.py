@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from edgefed_common.flower import DirectGrid
+from edgefed_common.flower import DirectGrid, FollowUp, no_follow_up
 
 
 class InProcessGrid(DirectGrid):
@@ -25,10 +25,18 @@ class InProcessGrid(DirectGrid):
         return list(self._contexts)
 
     def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
+        follow_up: FollowUp = no_follow_up,
     ) -> Iterable[Message]:
+        def converse(message: Message, context: Context) -> Message:
+            reply: Message = self._app(message, context)
+            return converse(again, context) if (again := follow_up(reply)) else reply
+
         futures = [
-            self._threads.submit(self._app, message, context)
+            self._threads.submit(converse, message, context)
             for message in messages
             if (context := self._contexts.get(message.metadata.dst_node_id))
         ]
