@@ -1,5 +1,7 @@
 """The JSON files that carry a format number, and refusing those of a later release."""
 
+import re
+import zlib
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,6 +10,8 @@ import msgspec
 from edgefed_common.errors import InputError
 
 Stored = TypeVar("Stored")
+
+_SEAL = re.compile(r',\n  "crc32": "(.{8})"\n}\n\Z')
 
 
 class DamagedError(InputError):
@@ -23,11 +27,20 @@ def to_json(record: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
 
 
+def to_sealed_json(record: object) -> bytes:
+    """With a last field, `crc32`, of all the bytes before it, which `read_json` checks."""
+    content = to_json(record).removesuffix(b"\n}\n")
+    return content + b',\n  "crc32": "%08x"\n}\n' % zlib.crc32(content)
+
+
 def read_json(path: Path, stored_type: type[Stored], newest_format: int) -> Stored:
     """The format is read first, since a later release's file need not fit the type."""
     try:
         content = path.read_text(encoding="utf-8-sig")
         check_format(path, msgspec.json.decode(content, type=_Format).format, newest_format)
+        seal = _SEAL.search(content)
+        if seal and seal[1] != f"{zlib.crc32(content[: seal.start()].encode()):08x}":
+            raise DamagedError(f"{path} is damaged (its checksum is wrong)")
         return msgspec.json.decode(content, type=stored_type)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DamagedError(f"{path} is damaged ({error})") from None

@@ -8,7 +8,6 @@ import io
 import logging
 import shutil
 import sqlite3
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -19,11 +18,13 @@ from pathlib import Path
 import msgspec
 
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_common.files import sync_folder, write_atomically
+from edgefed_common.files import remove_partials, sync_folder, write_atomically
 from edgefed_server import state as names
-from edgefed_server.privacy.ledger import Ledger
-from edgefed_server.registry.registry import Registry
-from edgefed_server.state import ServerState
+from edgefed_server import store
+from edgefed_server.config import read_config
+from edgefed_server.daemon.health import Health
+from edgefed_server.damage import DamagedStateError
+from edgefed_server.state import ServerState, changing
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +32,10 @@ FORMAT = 1
 
 _MANIFEST = "backup.json"
 _PENDING = names.PENDING_RESTORE
-_SIGNING = (names.SIGNING_KEY, names.SPARE_KEY, names.SPARE_PUBLIC_KEY)
+_UNPACKING = f".{_PENDING}.partial"
+_CARRIED_OVER = "carried-over"
 _DATABASES = (names.STORE, names.LEDGER)
-_PLAIN = (*_SIGNING, names.TLS, names.ADMIN_SECRET, names.CONFIG)
+_PLAIN = (*names.SIGNING_FILES, names.TLS, names.ADMIN_SECRET, names.CONFIG)
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError)
 
 
@@ -45,26 +47,43 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def write_backup(state: ServerState, path: Path) -> None:
+    """Every file is checked first: a backup of damage would replace last night's good one."""
     if not path.absolute().parent.is_dir():
         raise InputError(f"there is no folder {path.parent} to write the backup to")
     if path.exists() and not _is_backup(path):
         raise InputError(f"{path} exists and is not an edgefed backup; choose another file name")
-    _check_whole(state)
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for name in _PLAIN:
-            with suppress(FileNotFoundError):  # The spare key may be kept elsewhere.
-                archive.write(state.path / name, name)
-        with Registry(state.models_folder, state.signing_key).snapshot() as files:
-            for file in files:
-                archive.write(file, file.relative_to(state.path))
-        # After the models, so that the ledger covers every one of them.
-        for name in _DATABASES:
-            if (state.path / name).exists():
+    with changing(state.path):
+        _clear_up(state.path)
+        remove_partials(path)
+        health = Health(state)
+        if damage := health.damage():
+            raise EdgefedError("\n".join([*damage, f"No backup was written to {path}"]))
+        state.finish_key_change()
+        content = io.BytesIO()
+        with zipfile.ZipFile(
+            content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
+        ) as archive:
+            for name in _PLAIN:
+                with suppress(FileNotFoundError):  # The spare key may be kept elsewhere.
+                    archive.write(state.path / name, name)
+            with health.registry.snapshot() as files:
+                for file in files:
+                    archive.write(file, file.relative_to(state.path))
+            # After the models, so that the ledger covers every one of them.
+            for name in _DATABASES:
                 archive.writestr(name, _copy_database(state.path / name))
-        manifest = Manifest(FORMAT, datetime.now(UTC), tuple(archive.namelist()))
-        archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
-    write_atomically(path, content.getvalue(), private=True)
+            manifest = Manifest(FORMAT, datetime.now(UTC), tuple(archive.namelist()))
+            archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
+        _keep_if_of_another_server(path, state)
+        write_atomically(path, content.getvalue(), private=True)
+
+
+def _keep_if_of_another_server(path: Path, state: ServerState) -> None:
+    """After a lost disk and a new `init`, the nightly backup would replace the only good one."""
+    with suppress(FileNotFoundError, *_ZIP_ERRORS), zipfile.ZipFile(path) as archive:
+        if archive.read(names.TLS) != state.tls_path.read_bytes():
+            kept = path.rename(path.with_stem(f"{path.stem}-replaced-{_timestamp()}"))
+            log.warning("note: %s was the backup of another server, and is now %s", path, kept)
 
 
 def unpack(path: Path, folder: Path) -> Manifest:
@@ -75,83 +94,149 @@ def unpack(path: Path, folder: Path) -> Manifest:
         raise InputError(f"{path} is not an edgefed backup, or is cut short")
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
-    with tempfile.TemporaryDirectory(".partial", f".{_PENDING}.", folder) as scratch:
-        unpacked = Path(scratch) / _PENDING
+    with changing(folder):
+        _clear_up(folder)
+        unpacked = folder / _UNPACKING / _PENDING
+        unpacked.mkdir(parents=True)
         try:
-            manifest = _extract(path, unpacked)
-            state = ServerState.open(unpacked)
-            _check_whole(state)
-        except _ZIP_ERRORS as error:
-            raise InputError(f"{path} is damaged ({error}); use another backup") from None
-        except EdgefedError as error:
-            cause = str(error).replace(f"{unpacked}/", "").removesuffix("; restore a backup")
-            raise InputError(f"{path} cannot be restored: {cause}") from None
-        with state.store.writing() as database:
-            # A token that was spent since must not work again, and no run is under way.
-            database.execute("DELETE FROM invitations")
-            database.execute("DELETE FROM runs WHERE json_extract(entry, '$.run.ended') IS NULL")
-        Ledger(state.ledger_path).close()
-        Registry(state.models_folder, state.signing_key).after_restore()
-        shutil.rmtree(folder / _PENDING, ignore_errors=True)
-        unpacked.rename(folder / _PENDING)
+            manifest = _unpack_checked(path, unpacked, names.holds_a_server(folder))
+            if is_half_moved(folder):
+                raise EdgefedError("another restore is being put in place; try again")
+            with suppress(FileNotFoundError):
+                (folder / _PENDING).rename(folder / _UNPACKING / "superseded")
+            unpacked.rename(folder / _PENDING)
+        finally:
+            _clear_up(folder)
     sync_folder(folder)
     return manifest
 
 
-def is_pending(folder: Path) -> bool:
-    return (folder / _PENDING).is_dir()
+def _unpack_checked(path: Path, unpacked: Path, replaces_a_server: bool) -> Manifest:
+    def of_the_backup(finding: object) -> str:
+        return str(finding).replace(f"{unpacked}/", "").partition("; restore a backup")[0]
+
+    try:
+        manifest = _extract(path, unpacked)
+        state = ServerState.open(unpacked)
+    except _ZIP_ERRORS as error:
+        raise InputError(f"{path} is damaged ({error}); use another backup") from None
+    except EdgefedError as error:
+        raise InputError(f"{path} cannot be restored: {of_the_backup(error)}") from None
+    # 0.1.0 backed up damaged models and ledgers. Where nothing else is left, the rest is wanted.
+    health = Health(state)
+    if refusals := health.damage() if replaces_a_server else health.vital_damage():
+        raise InputError(f"{path} cannot be restored: {of_the_backup(refusals[0])}")
+    for finding in health.damage():
+        log.warning("note: in the backup, %s", of_the_backup(finding))
+    with state.store.writing() as database:
+        # A token that was spent since must not work again, and no run is under way.
+        database.execute("DELETE FROM invitations")
+        database.execute("DELETE FROM runs WHERE json_extract(entry, '$.run.ended') IS NULL")
+    health.registry.after_restore()
+    return manifest
+
+
+def is_half_moved(folder: Path) -> bool:
+    """Whether a pending restore now holds the only copy of what was carried over."""
+    pending = folder / _PENDING
+    untouched = (pending / names.STORE).exists() and not (pending / _CARRIED_OVER).exists()
+    return pending.is_dir() and not untouched
 
 
 def finish_restore(folder: Path) -> None:
     """Move an unpacked backup into place, if there is one. The caller holds the folder's lock."""
     pending = folder / _PENDING
-    if not pending.is_dir():
-        return
-    if (pending / names.STORE).exists():  # Nothing has been moved yet.
-        _carry_over(folder, pending)
-    aside = folder / f"replaced-{datetime.now(UTC):%Y-%m-%dT%H%M%S.%fZ}"
-    for name in (*_DATABASES, names.MODELS, *_PLAIN):
-        if (pending / name).exists():
-            for old in (folder / f"{name}-journal", folder / name):
-                if old.exists():
-                    aside.mkdir(exist_ok=True)
-                    old.rename(aside / old.name)
-            (pending / name).rename(folder / name)
-    sync_folder(folder)
-    shutil.rmtree(pending)
+    with changing(folder):
+        _clear_up(folder)
+        if not pending.is_dir():
+            return
+        if not is_half_moved(folder):
+            _carry_over(folder, pending)
+            write_atomically(pending / _CARRIED_OVER, b"")
+        (folder / names.KEY_CHANGE).unlink(missing_ok=True)
+        aside = folder / f"replaced-{_timestamp()}"
+        for name in (*_DATABASES, names.MODELS, *_PLAIN):
+            if (pending / name).exists():
+                for old in (folder / f"{name}-journal", folder / name):
+                    if old.exists():
+                        aside.mkdir(exist_ok=True)
+                        old.rename(aside / old.name)
+                (pending / name).rename(folder / name)
+        sync_folder(folder)
+        shutil.rmtree(pending)
+
+
+def _clear_up(folder: Path) -> None:
+    """What a killed restore had unpacked holds private keys."""
+    for scratch in folder.glob(f".{_PENDING}*.partial"):
+        shutil.rmtree(scratch)
 
 
 def _carry_over(folder: Path, pending: Path) -> None:
-    """Keep what going back in time must not undo: charges, revocations, a change of key."""
+    """Keep what going back in time must not undo: charges, revocations, and changed secrets."""
     restored = ServerState.open(pending)
     present = ServerState(folder, restored.config)
     if present.ledger_path.exists():
-        with _unless_damaged("privacy charges"), closing(Ledger(restored.ledger_path)) as ledger:
+        with _unless_damaged("privacy charges"), closing(restored.ledger()) as ledger:
             ledger.absorb(present.ledger_path)
-    if (
-        not present.tls_path.exists()
-        or present.tls_path.read_bytes() != restored.tls_path.read_bytes()
-    ):
+    if not _is_the_same_server(present, restored):
         return
     with _unless_damaged("signing keys"):
-        present.public_keys()
-        for name in _SIGNING:
-            (pending / name).unlink(missing_ok=True)
-    with _unless_damaged("devices and revocations"), present.store.reading() as database:
-        devices = database.execute("SELECT * FROM devices").fetchall()
-        with restored.store.writing() as merged:
-            for device in devices:
+        present.finish_key_change()
+        _keep_keys(present, restored)
+    with _unless_damaged("admin secret"):
+        # A secret that is only the start of the backup's has been cut short, not replaced.
+        if not restored.admin_secret().startswith(secret := present.admin_secret()):
+            write_atomically(pending / names.ADMIN_SECRET, f"{secret}\n".encode(), private=True)
+    with _unless_damaged("read token"):
+        token = read_config(folder / names.CONFIG).read_token
+        if token and token != restored.config.read_token:
+            config = msgspec.structs.replace(restored.config, read_token=token)
+            write_atomically(pending / names.CONFIG, config.to_toml(), private=True)
+    with _unless_damaged("devices and revocations"):
+        present.store.check()
+        with present.store.reading() as database, restored.store.writing() as merged:
+            for device in database.execute("SELECT * FROM devices"):
                 merged.execute(
                     f"REPLACE INTO devices VALUES ({','.join('?' * len(device))})", device
                 )
 
 
+def _is_the_same_server(present: ServerState, restored: ServerState) -> bool:
+    """Its certificate decides, unless that is the very file that is to be mended."""
+    for identity in (ServerState.fingerprint, ServerState.admin_secret):
+        with suppress(DamagedStateError):
+            same = identity(present) == identity(restored)
+            if same or identity is ServerState.fingerprint:
+                return same
+    with suppress(DamagedStateError):
+        return present.public_keys()[0] in restored.public_keys()
+    return False
+
+
+def _keep_keys(present: ServerState, restored: ServerState) -> None:
+    """The present ones stay, but a damaged spare is mended if the backup has that same one."""
+    spare, leaving = present.public_keys()[1], set(names.SIGNING_FILES)
+    try:
+        present.spare_key()
+    except DamagedStateError:
+        if (backed_up := restored.spare_key()) and backed_up.public_key() == spare:
+            leaving.remove(names.SPARE_KEY)
+    for name in leaving:
+        (restored.path / name).unlink(missing_ok=True)
+
+
 @contextmanager
 def _unless_damaged(what: str) -> Iterator[None]:
+    """Only damage is passed over. A full disk must stop the restore, or it would lose these."""
     try:
         yield
-    except (EdgefedError, sqlite3.Error):
-        log.warning("note: the present %s cannot be carried over, so the backup's are used", what)
+    except (DamagedStateError, InputError):
+        log.warning("note: the present %s cannot be read, so the backup is followed", what)
+
+
+def _timestamp() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H%M%S.%fZ}"
 
 
 def _is_backup(path: Path) -> bool:
@@ -184,21 +269,11 @@ def _extract(path: Path, target: Path) -> Manifest:
     return manifest
 
 
-def _check_whole(state: ServerState) -> None:
-    """A backup of a damaged folder would replace last night's good one."""
-    state.fingerprint(), state.admin_secret(), state.public_keys()
-    with state.store.reading() as database:
-        if database.execute("PRAGMA quick_check").fetchone()[0] != "ok":
-            raise EdgefedError(f"{state.store.path} is damaged; restore a backup")
-
-
 def _copy_database(path: Path) -> bytes:
-    try:
-        with (
-            closing(sqlite3.connect(path, 30)) as live,
-            closing(sqlite3.connect(":memory:")) as copy,
-        ):
-            live.backup(copy)
-            return copy.serialize()
-    except sqlite3.Error as error:
-        raise EdgefedError(f"cannot copy {path}: {error}") from None
+    with (
+        store.explained(path),
+        closing(store.connect(path)) as live,
+        closing(sqlite3.connect(":memory:")) as copy,
+    ):
+        live.backup(copy)
+        return copy.serialize()

@@ -11,11 +11,13 @@ from msgspec import Meta
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.settings import read_toml
 from edgefed_common.stored import check_format
+from edgefed_server.damage import DamagedStateError
 
 FORMAT = 1
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
 
+_HEADING = b"# Restart `edgefed server run` after changing this file.\n"
 _EXPLANATIONS = {
     "format": "The version of this state folder. Leave it alone.",
     "host": "The address that the fleet and model ports listen on. 0.0.0.0 is every interface.",
@@ -69,7 +71,7 @@ class ServerConfig(msgspec.Struct, frozen=True, kw_only=True):
         return f"http://{authority(self.advertise, self.model_port)}"
 
     def to_toml(self) -> bytes:
-        lines = [b"# Restart `edgefed server run` after changing this file.\n"]
+        lines = [_HEADING]
         for key, value in msgspec.structs.asdict(self).items():
             line = msgspec.toml.encode({key: "" if value is None else value})
             lines.append(f"# {_EXPLANATIONS[key]}\n".encode() + line)
@@ -77,7 +79,14 @@ class ServerConfig(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_config(path: Path) -> ServerConfig:
-    values = {key: value for key, value in read_toml(path).items() if value != ""}
+    try:
+        written = read_toml(path)
+    except InputError as error:
+        raise InputError(f"{error}; correct it, or restore a backup") from None
+    if _is_cut_short(path, list(written)):
+        missing = ", ".join(key for key in _EXPLANATIONS if key not in written)
+        raise DamagedStateError(path, f"add the settings that it has lost: {missing}")
+    values = {key: value for key, value in written.items() if value != ""}
     if isinstance(found := values.get("format"), int):
         check_format(path, found, FORMAT)
     for key in values.keys() - _EXPLANATIONS.keys():
@@ -86,6 +95,13 @@ def read_config(path: Path) -> ServerConfig:
         return msgspec.convert(values, ServerConfig, strict=False)
     except (msgspec.ValidationError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _is_cut_short(path: Path, keys: list[str]) -> bool:
+    """It stops partway through what `init` wrote. The defaults would drop a read token unsaid."""
+    content, expected = path.read_bytes(), list(_EXPLANATIONS)
+    is_the_start = _HEADING.strip() in content and keys == expected[: len(keys)]
+    return not keys or (is_the_start and expected[-1].encode() not in content)
 
 
 def authority(host: str, port: int) -> str:

@@ -2,12 +2,20 @@
 
 from datetime import UTC, datetime
 
-from cryptography import x509
+from cryptography import exceptions, x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 PrivateKey = ec.EllipticCurvePrivateKey
 PublicKey = ec.EllipticCurvePublicKey
+
+UNREADABLE = (
+    ValueError,
+    TypeError,
+    x509.InvalidVersion,
+    exceptions.InvalidSignature,
+    exceptions.UnsupportedAlgorithm,
+)
 
 
 def new_key() -> PrivateKey:
@@ -27,6 +35,7 @@ def public_pem(key: PublicKey) -> bytes:
 
 
 def load_private(pem: bytes) -> PrivateKey:
+    """Like the other readers here, it raises one of `UNREADABLE`."""
     key = serialization.load_pem_private_key(pem, password=None)
     if not isinstance(key, PrivateKey):
         raise ValueError("not an elliptic-curve key")
@@ -58,4 +67,9 @@ def new_tls_identity() -> bytes:
 
 
 def fingerprint(tls_identity: bytes) -> bytes:
-    return x509.load_pem_x509_certificate(tls_identity).fingerprint(hashes.SHA256())
+    """A certificate with one wrong bit would still load, and every agent would refuse it."""
+    certificate = x509.load_pem_x509_certificate(tls_identity)
+    certificate.verify_directly_issued_by(certificate)
+    if load_private(tls_identity).public_key() != certificate.public_key():
+        raise ValueError("the key is not the certificate's")
+    return certificate.fingerprint(hashes.SHA256())

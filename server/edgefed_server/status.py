@@ -83,7 +83,9 @@ class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
     started: float
     now: float
     problems: list[str]
-    """What a monitor should raise: a failed schedule, a held-back model, a quiet device."""
+    """What a monitor should raise: faults, failed schedules, held-back models, quiet devices."""
+    faults: list[str] = []
+    """Those of the problems that make the server unhealthy, such as damage and a full disk."""
     held_back: dict[str, HeldBack] = {}
     """By the model's name, each refusal that is among the problems."""
     devices: list[DeviceStatus]

@@ -3,30 +3,21 @@
 import json
 import shutil
 import zipfile
-from contextlib import closing
-from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from edgefed.cli.esp32 import esp32
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server import backup
 from edgefed_server.config import ServerConfig
 from edgefed_server.fleet import enrolment
-from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.state import ServerState
+from tests.fleet.stocked import charge, enrol
 from tests.fleet.test_commands import in_process
-
-
-def enrol(state, name):
-    return enrolment.redeem(state.store, enrolment.invite(state, name, 600).secret.hex()).credential
-
-
-def charge(state):
-    with closing(Ledger(state.ledger_path)) as ledger:
-        ledger.charge("session", ["pi"], 1.0)
-        return ledger.releases("session")["pi"]
 
 
 def identity(state):
@@ -87,43 +78,63 @@ def test_restoring_over_another_server_keeps_that_one_aside(state, file, tmp_pat
     assert identity(ServerState.open(aside)) == before
 
 
-def test_a_damaged_folder_is_not_backed_up_over_the_good_backup_and_is_mended_by_it(state, file):
-    credential, before = enrol(state, "pi"), identity(state)
-    in_process(state.path, "backup", file)
-    for name in ("server.sqlite", "ledger.sqlite", "signing-key.pem"):
-        (state.path / name).write_bytes(b"\xff" * 4096)
-    with pytest.raises(EdgefedError, match="damaged"):
-        in_process(state.path, "backup", file)
-    in_process(state.path, "restore", file)
-    assert identity(state) == before
-    assert enrolment.admit(state.store, credential) == "pi"
-
-
-def test_a_restore_cut_off_at_any_rename_is_finished_by_the_next_start(
-    state, file, tmp_path, monkeypatch
+def test_a_restore_keeps_secrets_that_were_changed_since_even_if_the_certificate_is_lost(
+    state, file
 ):
-    credential, rename = enrol(state, "pi"), Path.rename
+    stolen = enrol(state, "stolen")
     in_process(state.path, "backup", file)
-    for cut in range(100):
-        folder, renames = tmp_path / f"cut-{cut}", iter(range(cut))
-        ServerState.create(folder, ServerConfig())
-        backup.unpack(file, folder)
+    enrolment.revoke(state.store, "stolen")
+    (state.path / "admin-secret").write_text("a new random line\n")
+    (state.path / "server.toml").write_bytes(replace(state.config, read_token="new").to_toml())
+    state.tls_path.unlink()
 
-        def failing(path, target, renames=renames):
-            next(renames)
-            return rename(path, target)
+    in_process(state.path, "restore", file)
+    restored = ServerState.open(state.path)
+    assert (restored.admin_secret(), restored.config.read_token) == ("a new random line", "new")
+    with pytest.raises(enrolment.NotAdmittedError):
+        enrolment.admit(restored.store, stolen)
 
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "rename", failing)
-            try:
-                backup.finish_restore(folder)
-                break
-            except StopIteration:
-                pass
-        backup.finish_restore(folder)
-        assert identity(ServerState.open(folder)) == identity(state)
-        assert enrolment.admit(ServerState.open(folder).store, credential) == "pi"
-    assert 10 < cut < 99
+
+def test_the_first_backup_of_a_new_server_does_not_destroy_that_of_the_lost_one(
+    state, file, tmp_path
+):
+    in_process(state.path, "backup", file)
+    only_copy = file.read_bytes()
+    other = ServerState.create(tmp_path / "other", ServerConfig())
+    for _ in range(2):
+        in_process(other.path, "backup", file)
+    (kept,) = set(tmp_path.glob("*.zip")) - {file}
+    assert kept.read_bytes() == only_copy
+
+
+def test_a_backup_with_a_damaged_ledger_is_restored_only_where_there_is_no_server(
+    state, file, tmp_path
+):
+    in_process(state.path, "backup", file)
+    with zipfile.ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in (members | {"ledger.sqlite": b""}).items():
+            archive.writestr(name, content)
+    with pytest.raises(InputError, match=r"ledger\.sqlite"):
+        in_process(state.path, "restore", file)
+    in_process(tmp_path / "new", "restore", file)
+    assert identity(ServerState.open(tmp_path / "new")) == identity(state)
+    with pytest.raises(EdgefedError, match=r"ledger\.sqlite"):
+        in_process(tmp_path / "new", "devices")
+
+
+def test_a_second_change_of_key_waits_until_boards_have_been_given_the_new_spare(state, tmp_path):
+    def change(*flags):
+        spare = state.public_keys()[1]
+        assert in_process(state.path, "change-key", "--yes", *flags).exit_code == 0
+        return state.public_keys()[0] == spare
+
+    assert [change(), change(), change("--again"), change()] == [True, False, True, False]
+    flags = f"--name pets --wifi-ssid shed --wifi-password 12345678 --out {tmp_path}/board.bin"
+    line = ["provision", *flags.split(), "--state-dir", str(state.path)]
+    assert CliRunner().invoke(esp32, line, catch_exceptions=False).exit_code == 0
+    assert change()
 
 
 @given(st.data())

@@ -86,7 +86,7 @@ FIRST = ["CREATE TABLE t (a)", "INSERT INTO t VALUES (1)"]
 
 
 def test_a_store_is_migrated_with_its_rows_and_an_older_edgefed_refuses_it(tmp_path):
-    Store(tmp_path / "db", [FIRST])
+    Store.create(tmp_path / "db", [FIRST])
     store = Store(tmp_path / "db", [FIRST, ["ALTER TABLE t ADD COLUMN b DEFAULT 2"]])
     with store.reading() as database:
         assert [tuple(row) for row in database.execute("SELECT * FROM t")] == [(1, 2)]
@@ -95,7 +95,7 @@ def test_a_store_is_migrated_with_its_rows_and_an_older_edgefed_refuses_it(tmp_p
 
 
 def test_a_migration_that_fails_changes_nothing(tmp_path):
-    Store(tmp_path / "db", [FIRST])
+    Store.create(tmp_path / "db", [FIRST])
     with pytest.raises((EdgefedError, sqlite3.Error)):
         Store(tmp_path / "db", [FIRST, ["DELETE FROM t", "NOT SQL"]])
     with Store(tmp_path / "db", [FIRST]).reading() as database:

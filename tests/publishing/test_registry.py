@@ -169,12 +169,23 @@ def test_a_rotten_file_is_never_signed_again(registry):
     assert registry.live("pets").version == 2
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"), [(b"", "damaged"), (b"\xff\0", "damaged"), (b'{"format":2}', "newer")]
-)
-def test_an_unreadable_index_never_restarts_the_count(registry, content, cause):
+@pytest.mark.parametrize("content", [None, b"", b"\xff\0"])
+def test_a_lost_index_stops_the_gate_and_a_publish_by_hand_numbers_on(registry, content):
+    for mark in (1, 2):
+        registry.publish("pets", model(mark))
+    index = registry.path / "pets/index.json"
+    index.unlink() if content is None else index.write_bytes(content)
+    with pytest.raises(EdgefedError, match=r"index\.json"):
+        registry.publish_over("pets", model(3), None)
+    with pytest.raises(InputError, match="--new-schema"):
+        registry.publish("pets", model(3, schema_of(("x", "y"))))
+    assert registry.publish("pets", model(3)).version == 3
+    assert registry.rollback("pets").origin == 2
+
+
+def test_the_index_of_a_newer_edgefed_is_left_alone(registry):
     registry.publish("pets", model())
-    (registry.path / "pets/index.json").write_bytes(content)
-    with pytest.raises(EdgefedError, match=cause):
+    (registry.path / "pets/index.json").write_bytes(b'{"format":2}')
+    with pytest.raises(InputError, match="upgrade"):
         registry.publish("pets", model(2), new_schema=True)
     assert numbers(registry) == [1]

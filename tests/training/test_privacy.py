@@ -1,4 +1,6 @@
 import math
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -8,7 +10,6 @@ from hypothesis import strategies as st
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.layout import Layout, TensorSpec
 from edgefed_common.settings import Settings
-from edgefed_server.privacy import ledger as ledger_module
 from edgefed_server.privacy import mechanism
 from edgefed_server.privacy.accountant import Accountant
 from edgefed_server.privacy.ledger import Ledger
@@ -115,10 +116,9 @@ def test_absorbing_another_ledger_keeps_the_higher_charge_of_each(tmp_path):
     assert old.releases("a") == {"pi-1": 3, "pi-2": 1}
 
 
-def test_a_ledger_of_a_newer_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(ledger_module, "FORMAT", 99)
-        Ledger(tmp_path / "ledger").close()
+def test_a_ledger_of_a_newer_format_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger")) as database:
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(EdgefedError, match="newer edgefed"):
         Ledger(tmp_path / "ledger")
 

@@ -84,13 +84,6 @@ def test_only_a_listed_runs_own_report_is_served(stage):
     assert ask(stage, "/runs/1/report.html").status == 404
 
 
-def test_a_damaged_registry_is_a_problem_on_the_page(stage):
-    (stage.state.models_folder / "pets" / "index.json").write_text("{")
-    page = ask(stage, "/")
-    assert page.status == 200
-    assert "index.json is missing or damaged" in page.text
-
-
 def test_health_fails_without_detail_when_the_state_cannot_be_read(stage):
     stage.status = EdgefedError("server.sqlite is damaged")
     health = ask(stage, "/health")

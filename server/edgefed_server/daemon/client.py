@@ -12,7 +12,7 @@ import msgspec
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.daemon.jobs import Job, News, Schedule, Target
-from edgefed_server.state import ServerState, in_use
+from edgefed_server.state import ADMIN_SECRET, ServerState, in_use
 from edgefed_server.status import RunStatus, ServerStatus
 
 _TIMEOUT_S = 60
@@ -74,6 +74,11 @@ class Admin:
         self, method: str, path: str, body: object, reply_type: Any, patient: bool = True
     ) -> Any:
         status, content = self._exchange(method, f"/v1/{path}", body, patient)
+        if status == 401:
+            raise EdgefedError(
+                f"{self._state.path / ADMIN_SECRET} is not the secret that the server started "
+                "with; restart the server"
+            )
         if status != 200:
             text = content.decode(errors="replace")
             raise InputError(text) if status == 400 else EdgefedError(text)

@@ -38,7 +38,8 @@ class History:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._unsaved: set[int] = set()
         with store.reading() as database:
             rows = database.execute("SELECT id, entry FROM runs ORDER BY id").fetchall()
         self._entries = {row["id"]: store.decode(row["entry"], RunEntry) for row in rows}
@@ -59,17 +60,27 @@ class History:
 
     def save(self, entry: RunEntry) -> None:
         """Raises, and changes nothing, if the entry cannot be stored."""
-        with self._lock, self._store.writing() as database:
-            content = msgspec.json.encode(entry).decode()
-            database.execute("REPLACE INTO runs VALUES (?, ?)", (entry.run.id, content))
-        self._entries[entry.run.id] = entry
+        with self._lock:
+            with self._store.writing() as database:
+                content = msgspec.json.encode(entry).decode()
+                database.execute("REPLACE INTO runs VALUES (?, ?)", (entry.run.id, content))
+            self._entries[entry.run.id] = entry
+            self._unsaved.discard(entry.run.id)
 
     def update(self, entry: RunEntry) -> None:
-        try:
-            self.save(entry)
-        except EdgefedError as error:
-            log.error("%s", error)
-            self._entries[entry.run.id] = entry
+        """What cannot be stored now is left for `catch_up`."""
+        with self._lock:
+            try:
+                self.save(entry)
+            except EdgefedError as error:
+                log.error("%s", error)
+                self._entries[entry.run.id] = entry
+                self._unsaved.add(entry.run.id)
+
+    def catch_up(self) -> None:
+        with self._lock:
+            for run_id in self._unsaved & self._entries.keys():
+                self.save(self._entries[run_id])
 
     def prune(self, keep_runs: int, live_folders: Collection[str | None]) -> None:
         """Each schedule keeps its newest folders and its live model's. No other is deleted."""

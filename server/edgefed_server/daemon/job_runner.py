@@ -32,7 +32,7 @@ class JobRunner:
     def run(self, entry: RunEntry, grid: FleetGrid, tell: Callable[[Event], None]) -> RunStatus:
         """The run as it ended. Raises if it left no result."""
         job, folder = entry.job, RunFolder(Path(entry.job.out))
-        with closing(Ledger(self.state.ledger_path)) as ledger:
+        with closing(self.state.ledger() if job.settings.private else Ledger()) as ledger:
             host = Host(grid, self.toolchain, tell, grid.stopped, self._enrolled, ledger)
             if job.kind == "compare":
                 from edgefed_server.comparison import compare_fleet

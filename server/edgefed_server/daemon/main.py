@@ -12,7 +12,7 @@ import signal
 import ssl
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -23,7 +23,6 @@ from aiohttp.http_exceptions import HttpProcessingError
 from edgefed_common import systemd
 from edgefed_common.errors import EdgefedError
 from edgefed_common.toolchain import Toolchain
-from edgefed_server import backup
 from edgefed_server.config import authority
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.admin import add_admin_calls
@@ -31,6 +30,7 @@ from edgefed_server.daemon.history import History
 from edgefed_server.daemon.job_runner import JobRunner
 from edgefed_server.daemon.overview import Overview
 from edgefed_server.daemon.queue import RunQueue
+from edgefed_server.damage import DamagedStateError, findings
 from edgefed_server.dashboard import add_dashboard
 from edgefed_server.events import Event
 from edgefed_server.fleet import enrolment
@@ -41,7 +41,7 @@ from edgefed_server.provider.mqtt import MqttSink
 from edgefed_server.provider.polls import POLLS, PollRecord
 from edgefed_server.provider.routes import provider_app
 from edgefed_server.registry.registry import Registry
-from edgefed_server.state import CONFIG, ServerState
+from edgefed_server.state import CONFIG, ServerState, changing, restore_is_pending
 from edgefed_server.status import RunStatus, ServerStatus
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Daemon:
         self._mqtt = MqttSink(state.config.mqtt, self._registry) if state.config.mqtt else None
         self._links = Links(self._mqtt.device) if self._mqtt else Links()
         self._history = History(state.store)
-        self._overview = Overview(state, self._history, self._polls, self._links)
+        self._overview = Overview(state, self._history, self._polls, self._links, self._registry)
         self._recorded: tuple[float, set[str]] = (time.monotonic(), set())
         self._rechecked = time.monotonic()
 
@@ -75,7 +75,9 @@ class Daemon:
             loop.add_signal_handler(number, ending.set)
         runner = JobRunner(self._state, self._registry, self._toolchain)
         queue = RunQueue(self._history, runner, partial(FleetGrid, self._links, loop), self._watch)
-        self._registry.resign()
+        self._state.store.check()  # On a damaged one, agents would be refused, and would end.
+        for failure in findings([self._finish_key_change]):
+            log.error("%s", failure)
         if self._mqtt:
             for device in enrolment.enrolled(self._state.store):  # The topics are retained.
                 self._mqtt.device(device.name, False)
@@ -91,6 +93,11 @@ class Daemon:
             [chores[-1], asyncio.create_task(ending.wait())], return_when=asyncio.FIRST_COMPLETED
         )
         self._end(restart=not ending.is_set())
+
+    def _finish_key_change(self) -> None:
+        with changing(self._state.path):
+            self._state.finish_key_change()
+        self._registry.resign()
 
     async def _open_ports(self, queue: RunQueue) -> None:
         state, config = self._state, self._state.config
@@ -125,10 +132,12 @@ class Daemon:
     async def _start(self, queue: RunQueue) -> None:
         """Let the fleet come back first, or a waiting run would start with its quickest device."""
         try:
-            devices = await asyncio.to_thread(self._overview.status)
+            status = await asyncio.to_thread(self._overview.status)
             expected = {
-                d.name for d in devices.devices if d.last_seen and not (d.revoked or d.quiet)
+                d.name for d in status.devices if d.last_seen and not (d.revoked or d.quiet)
             }
+            for fault in status.faults:
+                log.error("%s", fault)
             deadline = time.monotonic() + _RETURN_S
             while expected - self._links.online().keys() and time.monotonic() < deadline:
                 await asyncio.sleep(0.05)
@@ -137,27 +146,37 @@ class Daemon:
 
     async def _keep_house(self, queue: RunQueue) -> None:
         """Returns when the state folder has been restored, or is about to be."""
-        last_trouble = ""
-        submit = partial(queue.submit, scheduled=True)
+        store, submit = self._state.store, partial(queue.submit, scheduled=True)
+        chores: dict[str, Callable[[], None]] = {
+            "the devices' last sightings cannot be saved": self._record_sightings,
+            "how a run went cannot be saved": self._history.catch_up,
+            "a schedule cannot start": partial(schedules.start_due, store, self._history, submit),
+        }
         while not self._superseded():
-            try:
-                await asyncio.to_thread(self._record_sightings)
-                await asyncio.to_thread(
-                    schedules.start_due, self._state.store, self._history, submit
+            for failure, chore in chores.items():
+                await self._attempt(failure, asyncio.to_thread(chore))
+            if time.monotonic() - self._rechecked > _RECHECK_S:  # In case `revoke` was cut off.
+                self._rechecked = time.monotonic()
+                await self._attempt(
+                    "revocations cannot be read", dismiss_unwelcome(store, self._links)
                 )
-                if time.monotonic() - self._rechecked > _RECHECK_S:  # In case `revoke` was cut off.
-                    self._rechecked = time.monotonic()
-                    await dismiss_unwelcome(self._state.store, self._links)
-                last_trouble = ""
-            except Exception as trouble:
-                if str(trouble) != last_trouble:
-                    log.error("%s", trouble, exc_info=not isinstance(trouble, EdgefedError))
-                last_trouble = str(trouble)
             await asyncio.sleep(_TICK_S)
+
+    async def _attempt(self, failure: str, chore: Awaitable[None]) -> None:
+        """A chore that fails is a fault in the status, until it next succeeds."""
+        troubles = self._overview.troubles
+        try:
+            await chore
+            troubles.pop(failure, None)
+        except Exception as error:
+            text = str(error) if isinstance(error, DamagedStateError) else f"{failure}: {error}"
+            if text not in troubles.values():
+                log.error("%s", text, exc_info=not isinstance(error, EdgefedError))
+            troubles[failure] = text
 
     def _superseded(self) -> bool:
         folder = self._state.path
-        return backup.is_pending(folder) or (not self._holds_lock() and (folder / CONFIG).exists())
+        return restore_is_pending(folder) or (not self._holds_lock() and (folder / CONFIG).exists())
 
     def _record_sightings(self, now: bool = False) -> None:
         """Only when somebody comes or goes, and every few minutes: the disk may be an SD card."""

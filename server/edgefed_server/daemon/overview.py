@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from edgefed_common.errors import EdgefedError
 from edgefed_common.settings import Settings
 from edgefed_server.daemon import schedules
+from edgefed_server.daemon.health import Health
 from edgefed_server.daemon.history import History
 from edgefed_server.events import Event, LeftOut, RoundDone
 from edgefed_server.fleet import enrolment
-from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.provider.polls import PollRecord
 from edgefed_server.records import ClientRecord
-from edgefed_server.registry.catalog import Catalog
+from edgefed_server.registry.registry import Registry
 from edgefed_server.registry.versions import HeldBack
 from edgefed_server.state import ServerState
 from edgefed_server.status import DeviceStatus, RunStatus, ScheduleStatus, ServerStatus
@@ -34,10 +34,17 @@ class Overview:
     """Any thread may use it. Without links, it shows what the state folder alone knows."""
 
     def __init__(
-        self, state: ServerState, history: History, polls: PollRecord, links: "Links | None" = None
+        self,
+        state: ServerState,
+        history: History,
+        polls: PollRecord,
+        links: "Links | None" = None,
+        registry: Registry | None = None,
     ) -> None:
+        self.troubles: dict[str, str] = {}
+        """Why each of the daemon's chores failed, until it next succeeds."""
         self._state, self._history, self._polls, self._links = state, history, polls, links
-        self._catalog = Catalog(state.models_folder)
+        self._health = Health(state, registry)
         self._started = time.time()
         self._version = version("edgefed")
         self._last_round: dict[str, ClientRecord] = {}
@@ -56,13 +63,20 @@ class Overview:
 
     def status(self, journal: "Journal | None" = None) -> ServerStatus:
         runs = [entry.run for entry in self._history.entries()]
-        devices, planned = self._devices(), schedules.listing(self._state.store, self._history)
+        faults, devices, planned = list(self.troubles.copy().values()), [], []
+        try:
+            devices, planned = self._devices(), schedules.listing(self._state.store, self._history)
+        except EdgefedError as error:
+            faults.append(str(error))
+        faults += self._health.faults(Path(schedule.folder) for schedule in planned)
+        faults = list(dict.fromkeys(faults))
         held_back = self._held_back(runs)
         return ServerStatus(
             version=self._version,
             started=self._started,
             now=time.time(),
-            problems=list(_problems(devices, planned, held_back)),
+            problems=[*faults, *_problems(devices, planned, held_back)],
+            faults=faults,
             held_back=held_back,
             devices=devices,
             esp32s=self._polls.devices(),
@@ -78,9 +92,9 @@ class Overview:
     def _held_back(self, runs: list[RunStatus]) -> dict[str, HeldBack]:
         under_way = {run.name for run in runs if run.started and not run.over}
         standing = {}
-        for name in self._catalog.offered():
+        for name in self._health.registry.offered():
             with suppress(EdgefedError):
-                held = self._catalog.held_back(name)
+                held = self._health.registry.held_back(name)
                 if held and not (held.interim and name in under_way):
                     standing[name] = held
         return standing
@@ -88,8 +102,9 @@ class Overview:
     def _devices(self) -> list[DeviceStatus]:
         online = self._links.online() if self._links else {}
         sightings = self._links.sightings() if self._links else {}
-        ledger = self._state.ledger_path
-        epsilons = _epsilons(ledger, ledger.stat().st_mtime_ns) if ledger.exists() else {}
+        epsilons: Mapping[str, float] = {}
+        with suppress(EdgefedError, OSError):  # It is among the faults.
+            epsilons = _epsilons(self._state, self._state.ledger_path.stat().st_ctime_ns)
         quiet_since = time.time() - self._state.config.quiet_after_s
         listed = []
         for device in enrolment.enrolled(self._state.store):
@@ -116,8 +131,8 @@ class Overview:
 
 
 @lru_cache(maxsize=1)
-def _epsilons(ledger_path: Path, modified_ns: int) -> Mapping[str, float]:
-    with closing(Ledger(ledger_path)) as ledger:
+def _epsilons(state: ServerState, changed_ns: int) -> Mapping[str, float]:
+    with closing(state.ledger()) as ledger:
         return ledger.totals(_DELTA)
 
 

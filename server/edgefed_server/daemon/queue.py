@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import logging
-import sqlite3
 import threading
 import time
 from collections.abc import Callable
@@ -201,8 +200,6 @@ class RunQueue:
             reason, bad_input = str(error), isinstance(error, InputError)
         except OSError as error:
             reason, bad_input = f"{error.filename or entry.run.folder}: {error.strerror}", False
-        except sqlite3.Error as error:
-            reason, bad_input = f"cannot use {self._runner.state.ledger_path}: {error}", False
         except Exception as error:  # Whatever it was, tomorrow's run is to start.
             log.exception("run %d hit a fault in edgefed", entry.run.id)
             reason, bad_input = f"a fault in edgefed ({error!r}); see the server's log", False

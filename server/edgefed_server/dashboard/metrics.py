@@ -39,7 +39,7 @@ def _gauge(name: str, meaning: str, samples: Samples) -> Metric:
 def _server(snapshot: Snapshot) -> Iterator[Metric]:
     status = snapshot.status
     yield _gauge("info", "The server's version.", [({"version": status.version}, 1)])
-    yield _gauge("problems", "Things that need attention.", [({}, len(snapshot.problems))])
+    yield _gauge("problems", "Things that need attention.", [({}, len(status.problems))])
     yield _gauge("sessions_running", "1 during a training session.", [({}, bool(status.running))])
     yield _gauge("sessions_queued", "Training sessions that wait.", [({}, len(status.queued))])
     yield _gauge(

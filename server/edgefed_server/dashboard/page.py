@@ -37,7 +37,6 @@ def render_dashboard(snapshot: Snapshot, config: ServerConfig) -> str:
         .render(
             config=config,
             status=status,
-            problems=snapshot.problems,
             progress=progress,
             charts=charts,
             window_size=window_size,

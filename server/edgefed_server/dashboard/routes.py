@@ -1,7 +1,6 @@
 """The routes. Whatever reads the disk or renders runs off the loop that serves the fleet."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,8 +17,6 @@ from edgefed_server.run_folder import REPORT
 from edgefed_server.state import ServerState
 from edgefed_server.status import ServerStatus
 
-log = logging.getLogger(__name__)
-
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 # A run folder can be anywhere, so its page is kept from running scripts on this origin.
 _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -32,8 +29,8 @@ def add_dashboard(
     registry: Catalog,
 ) -> None:
     async def admitted(request: web.Request) -> Snapshot:
-        check_access(request, state)
         try:
+            check_access(request, state)
             return await asyncio.to_thread(take_snapshot, status, registry)
         except EdgefedError as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n", headers=_HEADERS) from None
@@ -59,9 +56,10 @@ def add_dashboard(
     async def health(_: web.Request) -> web.Response:
         """It asks for no secret, so it gives no detail."""
         try:
-            await asyncio.to_thread(status)
-        except EdgefedError as error:
-            log.warning("The health check failed: %s", error)
+            healthy = not (await asyncio.to_thread(status)).faults
+        except EdgefedError:
+            healthy = False
+        if not healthy:
             return web.Response(status=503, text="unhealthy\n", headers=_HEADERS)
         return web.Response(text="ok\n", headers=_HEADERS)
 

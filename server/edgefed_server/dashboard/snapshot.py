@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from edgefed_common.errors import EdgefedError
 from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
 from edgefed_server.provider.polls import Poll
 from edgefed_server.records import RoundRecord, Summary, Window
@@ -36,19 +35,14 @@ class ModelView:
 @dataclass(frozen=True)
 class Snapshot:
     status: ServerStatus
-    problems: list[str]
     progress: SessionView
     models: list[ModelView]
 
 
 def take_snapshot(read_status: Callable[[], ServerStatus], registry: Catalog) -> Snapshot:
     status = read_status()
-    try:
-        listings, problems = registry.listing(), status.problems
-    except EdgefedError as error:
-        listings, problems = [], [*status.problems, str(error)]
-    models = [ModelView(listing, _esp32s(listing, status.esp32s)) for listing in listings]
-    return Snapshot(status, problems, _progress(status.events), models)
+    models = [ModelView(listing, _esp32s(listing, status.esp32s)) for listing in registry.listing()]
+    return Snapshot(status, _progress(status.events), models)
 
 
 def _esp32s(listing: ModelListing, polls: Iterable[Poll]) -> Counter[int | None]:

@@ -90,6 +90,8 @@ def admit(store: Store, credential: str) -> str:
         found = database.execute(
             "SELECT name, revoked FROM devices WHERE credential_sha256 = ?", (hashed(credential),)
         ).fetchone()
+    if not found:
+        store.check()  # A refused agent ends, so it must not be refused for the store's damage.
     if not found or found["revoked"]:
         raise NotAdmittedError(REVOKED if found else UNKNOWN)
     return str(found["name"])

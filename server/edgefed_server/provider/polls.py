@@ -10,8 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from edgefed_common.errors import InputError
 from edgefed_common.files import write_atomically
-from edgefed_common.stored import DamagedError, read_json
+from edgefed_common.stored import read_json
 from edgefed_server.registry.versions import LAST_NUMBER
 
 log = logging.getLogger(__name__)
@@ -106,5 +107,8 @@ class PollRecord:
 def _load(path: Path) -> list[Poll]:
     try:
         return read_json(path, _Saved, FORMAT).polls[-MOST_DEVICES:]
-    except (FileNotFoundError, DamagedError):
-        return []  # The devices' next polls fill it again.
+    except FileNotFoundError:
+        return []
+    except InputError as error:
+        log.warning("note: %s. The devices' next polls will fill it again.", error)
+        return []

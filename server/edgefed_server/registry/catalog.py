@@ -1,13 +1,16 @@
 """Reading the registry. It takes no lock: a version is whole before any index lists it."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from edgefed_common.errors import EdgefedError, InputError, suggestion
 from edgefed_common.schema import Schema
 from edgefed_common.stored import DamagedError, read_json
+from edgefed_server.damage import Check, DamagedStateError, Inspector
 from edgefed_server.registry.versions import (
     FORMAT,
     FileInfo,
@@ -17,7 +20,7 @@ from edgefed_server.registry.versions import (
     ModelListing,
     Version,
 )
-from edgefed_server.run_folder import KERAS
+from edgefed_server.run_folder import KERAS, SCHEMA
 
 INDEX = "index.json"
 RECORD = "version.json"
@@ -72,16 +75,19 @@ def _only_in(these: tuple[str, ...], those: tuple[str, ...]) -> list[str]:
 class Catalog:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._inspector = Inspector()
 
     def names(self) -> list[str]:
-        found = (index.parent.name for index in self.path.glob(f"*/{INDEX}"))
+        """Those that have been published, whether or not their files are whole."""
+        found = {
+            file.parent.name for kind in (INDEX, "[0-9]*") for file in self.path.glob(f"*/{kind}")
+        }
         return sorted(filter(is_name, found))
 
     def index(self, name: str) -> Index | None:
-        try:
-            return _read(self._folder(name) / INDEX, Index)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        """None for a name with no version. A first version comes with its index, in one step."""
+        path = self._folder(name) / INDEX
+        return _read(path, Index, name) if path.exists() or self._numbers(name) else None
 
     def known(self, name: str) -> Index:
         index = self.index(name)
@@ -99,17 +105,20 @@ class Catalog:
     def held_back(self, name: str) -> HeldBack | None:
         if index := self.index(name):
             return index.held_back
+        path = self._first_held_back(name)
         try:
-            return _read(self._first_held_back(name), FirstHeldBack).held_back
+            return read_json(path, FirstHeldBack, FORMAT).held_back
         except FileNotFoundError:
             return None
+        except DamagedError:
+            raise DamagedStateError(path, f"run `edgefed server dismiss {name}`") from None
 
     def version(self, name: str, number: int) -> Version:
         path = self._folder(name) / str(number) / RECORD
         try:
-            return _read(path, Version)
-        except FileNotFoundError:
-            raise self._missing(name, number, path) from None
+            return _read(path, Version, name)
+        except DamagedStateError:
+            raise self._unreadable(name, number, path) from None
 
     def live(self, name: str) -> Version | None:
         index = self.index(name)
@@ -117,36 +126,52 @@ class Catalog:
 
     def keras_path(self, name: str) -> Path | None:
         """The live model.keras, with its model.json beside it."""
-        index = self.index(name)
-        return self._folder(name) / str(index.live.version) / KERAS if index else None
+        live = self.live(name)
+        if live is None:
+            return None
+        for file in (KERAS, SCHEMA):
+            self.read(live, file)
+        return self._folder(name) / str(live.version) / KERAS
 
     def read(self, version: Version, file: str) -> bytes:
         """A version's file, checked against its hash: SD cards rot."""
         path = self._folder(version.name) / str(version.version) / file
-        try:
+        with suppress(FileNotFoundError):
             content = path.read_bytes()
-        except FileNotFoundError:
-            raise self._missing(version.name, version.version, path) from None
-        if FileInfo.of(content) != version.files[file]:
-            raise _damaged(path)
-        return content
+            if FileInfo.of(content) == version.files[file]:
+                return content
+        self._inspector.forget()
+        raise self._unreadable(version.name, version.version, path)
 
     def listing(self) -> list[ModelListing]:
+        """All that can be read. `checks` names the rest."""
         models = []
         for name in self.offered():
-            index, versions = self.index(name), []
-            for entry in reversed(index.entries if index else ()):
-                with suppress(NoVersionError):
-                    versions.append(self.version(name, entry.version))
-            live, pinned = (index.live.version, index.pinned) if index else (None, False)
-            models.append(ModelListing(name, live, pinned, self.held_back(name), versions))
+            with suppress(EdgefedError):
+                index, versions = self.index(name), []
+                for entry in reversed(index.entries if index else ()):
+                    with suppress(EdgefedError):
+                        versions.append(self.version(name, entry.version))
+                live, pinned = (index.live.version, index.pinned) if index else (None, False)
+                models.append(ModelListing(name, live, pinned, self.held_back(name), versions))
         return models
 
+    def checks(self) -> Iterator[Check]:
+        """Together they read every file of the registry."""
+        for name in self.offered():
+            yield partial(self.held_back, name)
+            with suppress(EdgefedError, OSError):
+                index = self.index(name)
+                for entry in index.entries if index else ():
+                    yield partial(self._check_version, name, entry.version)
+
     def check_features(self, name: str, schema: Schema) -> None:
-        live = self.live(name)
+        self._check_features(self.live(name), schema)
+
+    def _check_features(self, live: Version | None, schema: Schema) -> None:
         if live and (change := other_features(live.schema, schema)):
             raise InputError(
-                f"devices feed {name} the features of version {live.version}, and this model "
+                f"devices feed {live.name} the features of version {live.version}, and this model "
                 f"{change}; choose another --name, or add --new-schema"
             )
 
@@ -157,19 +182,36 @@ class Catalog:
     def _first_held_back(self, name: str) -> Path:
         return self._folder(name).with_suffix(FIRST_HELD_BACK)
 
-    def _missing(self, name: str, number: int, path: Path) -> EdgefedError:
-        index = self.index(name)
-        if index and index.entry(number):
-            return _damaged(path)
-        return NoVersionError(f"{name} has no version {number}; `edgefed server models` lists them")
+    def _numbers(self, name: str) -> list[int]:
+        """Of the version folders on the disk."""
+        folders = self._folder(name).glob("[0-9]*")
+        return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+
+    def _check_version(self, name: str, number: int) -> None:
+        def read_all() -> None:
+            version = self.version(name, number)
+            for file in version.files:
+                self.read(version, file)
+
+        with suppress(NoVersionError):  # It has just been pruned.
+            self._inspector.run(self._folder(name) / str(number), read_all)
+
+    def _unreadable(self, name: str, number: int, path: Path) -> EdgefedError:
+        with suppress(DamagedStateError):
+            index = self.index(name)
+            if not (index and index.entry(number)):
+                return NoVersionError(
+                    f"{name} has no version {number}; `edgefed server models` lists them"
+                )
+        return _damaged(path, name)
 
 
-def _read(path: Path, stored_type: type[Stored]) -> Stored:
+def _read(path: Path, stored_type: type[Stored], name: str) -> Stored:
     try:
         return read_json(path, stored_type, FORMAT)
-    except DamagedError:
-        raise _damaged(path) from None
+    except (DamagedError, FileNotFoundError):
+        raise _damaged(path, name) from None
 
 
-def _damaged(path: Path) -> EdgefedError:
-    return EdgefedError(f"{path} is missing or damaged; restore a backup")
+def _damaged(path: Path, name: str) -> DamagedStateError:
+    return DamagedStateError(path, f"publish anew with `edgefed server publish RUN --name {name}`")

@@ -22,16 +22,18 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import sync_folder, write_atomically
-from edgefed_common.stored import to_json
+from edgefed_common.stored import to_sealed_json
+from edgefed_common.wording import listed
 from edgefed_server import keys
 from edgefed_server.bundling import NoBundleError, build_bundle
+from edgefed_server.damage import DamagedStateError
 from edgefed_server.records import ExportedModel
 from edgefed_server.registry.catalog import INDEX, RECORD, Catalog, check_name
 from edgefed_server.registry.versions import (
@@ -52,6 +54,7 @@ log = logging.getLogger(__name__)
 
 _KEPT = 10
 _LOCK = ".lock"
+_NEW_NAME = ".new"
 _RESTORED = "restored.txt"
 
 
@@ -61,12 +64,16 @@ class Registry(Catalog):
         self._signing_key = signing_key
 
     def publish(self, name: str, model: ExportedModel, *, new_schema: bool = False) -> Version:
-        """Make a model live whatever its scores. This releases a pin."""
+        """Make a model live whatever its scores. This releases a pin, and mends a damaged name."""
         check_name(name)
         with self._locked():
-            if not new_schema:
-                self.check_features(name, model.schema)
-            return self._add(name, model, self._cleared(name))
+            try:
+                index = self._cleared(name)
+            except DamagedStateError:
+                index = self._rebuilt_index(name)
+            if index and not new_schema:
+                self._check_features(self._newest_readable(name, index), model.schema)
+            return self._add(name, model, index)
 
     def publish_over(
         self, name: str, model: ExportedModel, judged_against: Version | None
@@ -83,11 +90,11 @@ class Registry(Catalog):
         """Note a refusal, until a later model is published. The name may have no version yet."""
         check_name(name)
         with self._locked():
-            index, earlier = self.index(name), self.held_back(name)
-            if held_back.interim and earlier and not earlier.interim:
+            if held_back.interim and (earlier := self.held_back(name)) and not earlier.interim:
                 return
+            index = self.index(name)
             if index is None:
-                note = to_json(FirstHeldBack(held_back=held_back))
+                note = to_sealed_json(FirstHeldBack(held_back=held_back))
                 write_atomically(self._first_held_back(name), note)
             else:
                 held_back = replace(held_back, pinned=index.pinned)
@@ -130,12 +137,19 @@ class Registry(Catalog):
         with self._locked():
             for name in self.names():
                 try:
-                    live = self.live(name)
-                    if live and live.signed_by not in (None, _key_id(self._signing_key())):
+                    if live := self._signed_with_another_key(name):
                         signed.append(self._renumber(live, self.known(name)))
                 except EdgefedError as error:  # One damaged name must not hold up the others.
                     log.error("%s could not be signed with the present key: %s", name, error)
         return signed
+
+    def check_signatures(self) -> None:
+        """Raise if a live bundle still waits for `resign`."""
+        if names := list(filter(self._signed_with_another_key, self.names())):
+            raise EdgefedError(
+                f"the live bundle of {listed(names)} is not signed with the present key; "
+                "restart the server, which signs it again"
+            )
 
     def overtake(self, name: str) -> None:
         """A device is ahead of a name that may have been lost in a restore: see "unsure" above."""
@@ -162,11 +176,41 @@ class Registry(Catalog):
             note = b"Restored from a backup: devices may hold names that are not here.\n"
             write_atomically(self.path / _RESTORED, note)
             for name in self.names():
-                self._write_index(name, replace(self.known(name), numbering="jump"))
+                with suppress(DamagedStateError):
+                    self._write_index(name, replace(self.known(name), numbering="jump"))
 
     def _cleared(self, name: str) -> Index | None:
         index = self.index(name)
         return replace(index, pinned=False, held_back=None) if index else None
+
+    def _rebuilt_index(self, name: str) -> Index:
+        """Just enough for a publish to number on. The newest folder may have been lost too."""
+        entries = []
+        for number in self._numbers(name) or [0]:
+            origin = number
+            with suppress(DamagedStateError):
+                origin = self.version(name, number).origin
+            entries.append(IndexEntry(number, origin, interim=False))
+        log.warning("note: the index of %s was lost, and is rebuilt from its versions", name)
+        return Index(entries=tuple(entries), published=now(), numbering="unsure")
+
+    def _newest_readable(self, name: str, index: Index) -> Version | None:
+        for entry in reversed(index.entries):
+            with suppress(DamagedStateError):
+                return self.version(name, entry.version)
+        return None
+
+    def _is_whole(self, name: str, entry: IndexEntry) -> bool:
+        try:
+            self._check_version(name, entry.version)
+        except DamagedStateError:
+            log.warning("note: version %d of %s is damaged, and is dropped", entry.version, name)
+            return False
+        return True
+
+    def _signed_with_another_key(self, name: str) -> Version | None:
+        live = self.live(name)
+        return live if live and live.signed_by not in (None, _key_id(self._signing_key())) else None
 
     def _previous(self, name: str, index: Index) -> int:
         """The newest model from before the live one. Rolling back twice goes back two."""
@@ -197,12 +241,13 @@ class Registry(Catalog):
         version, contents = _assemble(name, number, origin or number, model, self._signing_key())
 
         self._sweep(name, index)
-        folder = self._folder(name) / str(number)
+        # A new name's folder appears with its index in it, so one without an index is damaged.
+        home = self._folder(name) if self._folder(name).exists() else self.path / _NEW_NAME
+        folder = home / str(number)
         folder.mkdir(parents=True)
         for file, content in contents.items():
             write_atomically(folder / file, content)
-        sync_folder(folder.parent)
-        sync_folder(self.path)
+        sync_folder(home)
 
         entry = IndexEntry(number, version.origin, model.interim)
         if index is None:
@@ -211,19 +256,22 @@ class Registry(Catalog):
         else:
             index = replace(
                 index,
-                entries=kept([*index.entries, entry]),
+                entries=kept([*(old for old in index.entries if self._is_whole(name, old)), entry]),
                 published=version.published,
                 numbering="count" if index.numbering == "jump" else index.numbering,
             )
-        self._write_index(name, index)
+        write_atomically(home / INDEX, to_sealed_json(index))
+        home.rename(self._folder(name))
+        sync_folder(self.path)
         self._sweep(name, index)
         return version
 
     def _sweep(self, name: str, index: Index | None) -> None:
         """Remove pruned versions, and what a crash left."""
-        listed = {str(entry.version) for entry in index.entries} if index else set()
+        shutil.rmtree(self.path / _NEW_NAME, ignore_errors=True)
+        numbers = {str(entry.version) for entry in index.entries} if index else set()
         for path in list(self._folder(name).glob("*")):
-            if path.name.isdecimal() and path.name not in listed:
+            if path.name.isdecimal() and path.name not in numbers:
                 shutil.rmtree(path)
             elif path.suffix == ".partial":
                 path.unlink()
@@ -231,7 +279,7 @@ class Registry(Catalog):
             self._first_held_back(name).unlink(missing_ok=True)
 
     def _write_index(self, name: str, index: Index) -> None:
-        write_atomically(self._folder(name) / INDEX, to_json(index))
+        write_atomically(self._folder(name) / INDEX, to_sealed_json(index))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -294,7 +342,7 @@ def _assemble(
         signed_by=_key_id(key) if BUNDLE in contents else None,
         no_bundle=no_bundle,
     )
-    return version, {**contents, RECORD: to_json(version)}
+    return version, {**contents, RECORD: to_sealed_json(version)}
 
 
 def _key_id(key: keys.PrivateKey) -> str:

@@ -63,6 +63,7 @@ def provision(
     settings = for_a_board(settings, wifi_ssid, wifi_password)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, nvs_image(settings), private=True)
+    state.note_spare_issued()
     click.echo(f"Wrote {out}: boards on {wifi_ssid} will follow {name} at {settings.server}.")
     if is_loopback(state.config.host):
         notice = "The server listens only on its own machine; set `host` in server.toml to 0.0.0.0."

@@ -17,7 +17,7 @@ _RESTART_S = 120
 def backup(file: Path, state_dir: Path | None) -> None:
     """Copy keys, devices, schedules, the privacy ledger and published models into FILE.
 
-    The server may be running.
+    The server may be running. If any of them is damaged, it is named and FILE is left alone.
     """
     from edgefed_server.backup import write_backup
     from edgefed_server.state import ServerState
@@ -35,14 +35,35 @@ def restore(file: Path, state_dir: Path | None) -> None:
 
     What it replaces is kept in the state folder, under replaced-DATE.
     """
-    from edgefed_server.backup import finish_restore, is_pending, unpack
-    from edgefed_server.state import STORE, in_use, sole_use, state_folder
+    from edgefed_server.backup import is_half_moved, unpack
+    from edgefed_server.config import ServerConfig
+    from edgefed_server.daemon.health import Health
+    from edgefed_server.state import STORE, ServerState, in_use, state_folder
 
     folder = state_folder(state_dir)
-    had_state, was_running = (folder / STORE).exists(), in_use(folder)
+    was_running = in_use(folder)
+    if is_half_moved(folder):
+        _put_in_place(folder, was_running)
+    health = Health(ServerState(folder, ServerConfig()))
+    was_whole = (folder / STORE).exists() and not (health.vital_damage() or health.ledger_damage())
     manifest = unpack(file, folder)
+    _put_in_place(folder, was_running)
+    click.echo(f"Restored {folder} from the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
+    if not was_whole:
+        click.echo(
+            "What was lost or damaged knows nothing of the time since: revoke again the devices "
+            "revoked since, invite again those that joined, and repeat any `change-key` or change "
+            "of a secret. Privacy totals may lack the later training sessions.",
+            err=True,
+        )
+
+
+def _put_in_place(folder: Path, was_running: bool) -> None:
+    from edgefed_server.backup import finish_restore
+    from edgefed_server.state import in_use, restore_is_pending, sole_use
+
     deadline = time.monotonic() + _RESTART_S
-    while is_pending(folder):
+    while restore_is_pending(folder):
         if time.monotonic() > deadline:
             raise EdgefedError("the server has not taken up the backup; restart it to finish")
         # A restarting daemon lets go of the lock for a moment, and must get it back.
@@ -51,32 +72,35 @@ def restore(file: Path, state_dir: Path | None) -> None:
         else:
             with sole_use(folder):
                 finish_restore(folder)
-    click.echo(f"Restored {folder} from the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
-    if not had_state:
-        click.echo(
-            "Whatever happened since is unknown here: revoke again the devices revoked since, "
-            "invite again those that joined, and repeat any `change-key`. Privacy totals lack "
-            "the later training sessions.",
-            err=True,
-        )
 
 
 @click.command()
 @click.confirmation_option(
     prompt="A device accepts only the two keys that it was provisioned with. Change to the spare?"
 )
+@click.option("--again", is_flag=True, help="Change even to a spare that no ESP32 has been given.")
 @state_dir_option
-def change_key(state_dir: Path | None) -> None:
-    """Sign models with the spare key, which devices already hold, and make a new spare."""
+def change_key(again: bool, state_dir: Path | None) -> None:
+    """Sign models with the spare key, which devices already hold, and make a new spare.
+
+    If it fails or is cut short, run it again: that finishes the change, and makes no second one.
+    """
     from edgefed_server.registry.descriptions import announcement
     from edgefed_server.registry.registry import Registry
     from edgefed_server.state import ServerState
 
     state = ServerState.open(state_dir)
-    state.change_signing_key()
-    click.echo("Models are now signed with the former spare key")
-    for version in Registry(state.models_folder, state.signing_key).resign():
+    if state.change_signing_key(again=again):
+        click.echo("Models are now signed with the former spare key")
+    else:
+        click.echo(
+            "The key has already been changed, and stays: no ESP32 has been provisioned with the "
+            "new spare since. --again changes to it all the same."
+        )
+    registry = Registry(state.models_folder, state.signing_key)
+    for version in registry.resign():
         click.echo(announcement(version))
+    registry.check_signatures()
     click.echo(
         "Provision the ESP32s again when you can: until then they still trust the old key, and "
         "lack the new spare. Make a new backup too.",

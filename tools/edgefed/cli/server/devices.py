@@ -59,9 +59,11 @@ def revoke(device: str, state_dir: Path | None) -> None:
 def devices(as_json: bool, state_dir: Path | None) -> None:
     """List the devices that have joined, and the ESP32s that poll for models."""
     from edgefed.cli.server import listings
+    from edgefed_server.state import ServerState
 
     status = listings.status_or_stored(state_dir)
     if as_json:
         echo_json({"devices": status.devices, "esp32s": status.esp32s})
     else:
         click.echo(listings.devices_text(status))
+    ServerState.open(state_dir).ledger().close()  # Raises if the totals above are unknown.

@@ -17,7 +17,9 @@ _NAMES_SHOWN = 10
 
 
 def status_or_stored(state_dir: Path | None) -> ServerStatus:
+    """For a listing, which must not show what cannot be read as nothing."""
     state = ServerState.open(state_dir)
+    state.store.check()
     try:
         return Admin(state).status()
     except NotRunningError:

@@ -7,6 +7,7 @@ import click
 
 from edgefed.cli.server import state_dir_option
 from edgefed_common.commands import json_option
+from edgefed_common.errors import EdgefedError
 
 if TYPE_CHECKING:
     from edgefed_server.registry.registry import Registry
@@ -25,12 +26,12 @@ def publish(run: Path, name: str, new_schema: bool, state_dir: Path | None) -> N
     from edgefed_server.registry.runs import model_of_run
 
     state, registry = _open(state_dir)
-    before = registry.index(name)
+    before = next((listed for listed in registry.listing() if listed.name == name), None)
     version = registry.publish(name, model_of_run(run), new_schema=new_schema)
     _announce(state, registry, version)
     click.echo(scores_of(version))
     if before and before.pinned:
-        click.echo(f"The pin on version {before.live.version} is released.", err=True)
+        click.echo(f"The pin on version {before.live} is released.", err=True)
 
 
 @click.command()
@@ -80,12 +81,15 @@ def dismiss(model: str, state_dir: Path | None) -> None:
 @state_dir_option
 def models(as_json: bool, state_dir: Path | None) -> None:
     """List the published models, their versions, and how many ESP32s run each."""
+    from edgefed_server.damage import findings
     from edgefed_server.provider.polls import POLLS, PollRecord
     from edgefed_server.registry.descriptions import listing_json, listing_text
 
     state, registry = _open(state_dir)
     describe = listing_json if as_json else listing_text
     click.echo(describe(registry.listing(), PollRecord(state.path / POLLS).running()))
+    if damage := findings(registry.checks()):
+        raise EdgefedError("\n".join(damage))
 
 
 def _open(state_dir: Path | None) -> tuple["ServerState", "Registry"]:

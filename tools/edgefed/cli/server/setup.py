@@ -36,7 +36,7 @@ def init(host: str, advertise: str | None, state_dir: Path | None, **rest: Any) 
     import socket
 
     from edgefed_server.config import ServerConfig, is_wildcard
-    from edgefed_server.state import ServerState
+    from edgefed_server.state import ServerState, holds_a_server, state_folder
 
     own_name = socket.gethostname() if is_wildcard(host) else host
     config = ServerConfig(host=host, advertise=advertise or own_name, **rest)
@@ -44,7 +44,11 @@ def init(host: str, advertise: str | None, state_dir: Path | None, **rest: Any) 
         from edgefed_server.provider.mqtt import check_broker
 
         check_broker(config.mqtt)
+    only_the_settings = holds_a_server(state_folder(state_dir))
     state = ServerState.create(state_dir, config)
+    if only_the_settings:
+        click.echo(f"Wrote the settings anew. {state.path} keeps its keys and devices.", err=True)
+        return
     click.echo(_welcome(state, guessed=advertise is None and is_wildcard(host)), err=True)
 
 
@@ -77,10 +81,10 @@ def _welcome(state: "ServerState", guessed: bool) -> str:
 @state_dir_option
 def run(state_dir: Path | None) -> None:
     """Run the server until Ctrl-C or SIGTERM. An unfinished training session goes on next time."""
-    from edgefed_server.state import PENDING_RESTORE, ServerState, sole_use, state_folder
+    from edgefed_server.state import ServerState, restore_is_pending, sole_use, state_folder
 
     folder = state_folder(state_dir)
-    if not (folder / PENDING_RESTORE).is_dir():
+    if not restore_is_pending(folder):
         ServerState.open(folder)
     # The lock comes before the slow imports: commands that find it held wait for the ports.
     with sole_use(folder) as holds_lock:

@@ -19,10 +19,16 @@ def status(as_json: bool, state_dir: Path | None) -> None:
     disk, a schedule whose last run failed, a model that was held back, or a quiet device.
     """
     from edgefed.cli.server import listings
-    from edgefed_server.daemon.client import Admin
+    from edgefed_server.daemon.client import Admin, NotRunningError
     from edgefed_server.state import ServerState
 
-    found = Admin(ServerState.open(state_dir)).status()
+    state = ServerState.open(state_dir)
+    try:
+        found = Admin(state).status()
+    except NotRunningError as error:
+        from edgefed_server.daemon.health import Health
+
+        raise NotRunningError("\n".join([str(error), *Health(state).damage()])) from None
     if as_json:
         echo_json(found)
     else:
