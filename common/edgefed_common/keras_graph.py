@@ -21,8 +21,9 @@ def call_layers(visit: Callable[..., Any], model: Any, *args: Any, **kwargs: Any
     training = kwargs.get("training")
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(layer, keras.Layer) and kwargs.get("training") is None:
-            kwargs["training"] = training
+        own = kwargs.pop("training", None)
+        if isinstance(layer, keras.Layer) and (own, training) != (None, None):
+            kwargs["training"] = training if own is None else own
         return call_layers(visit, layer, *args, **kwargs)
 
     if isinstance(model, keras.Sequential):

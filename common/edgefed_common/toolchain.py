@@ -35,7 +35,26 @@ class FloatFiles(msgspec.Struct, frozen=True):
     float16: bytes
 
 
+class Demands(msgspec.Struct, frozen=True):
+    """What a user's model asks of its rows."""
+
+    scales: bool = False
+    """Whether it was made for raw values, which it scales itself."""
+    mean: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    """Its scaling as a schema's, if it has that form."""
+    notices: tuple[str, ...] = ()
+    """What opening the file has changed about the model."""
+
+
 class Toolchain(Protocol):
+    def demands(self, settings: Settings, schema: Schema) -> Demands | None:
+        """None for a built-in model. Raises InputError if a user's cannot take the schema's rows.
+
+        A model starts out predicting the same whether or not the schema then takes its scaling.
+        """
+        ...
+
     def compile(self, settings: Settings, schema: Schema, extend: bool = False) -> Compiled:
         """With `extend`, the model continues a run, and its output may grow for new classes."""
         ...

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from edgefed_common.layout import Layout
+from edgefed_common.toolchain import Demands
 
 
 class Node(msgspec.Struct, frozen=True):
@@ -39,7 +40,7 @@ class Variable(msgspec.Struct, frozen=True):
 
 
 class Architecture(msgspec.Struct, frozen=True):
-    """The last node ends in the loss's activation."""
+    """The last node gives what the loss's activation does: for cross-entropy, probabilities."""
 
     input_shape: tuple[int, ...]
     nodes: tuple[Node, ...]
@@ -56,3 +57,4 @@ class Blueprint(msgspec.Struct, frozen=True):
     weights: bytes
     converted: bytes = b""
     """For a model with layers that only Keras knows: the plan's graph for evaluation."""
+    demands: Demands = Demands()

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 _MAX_BYTES = 512 * 2**20
 _DIGEST_BYTES = 32
-_SHARED_SOURCES = ("keras_graph.py", "layout.py", "litert/flatbuffer.py", "plan.py")
-_LIBRARIES = ("ai-edge-litert", "keras", "tensorflow")
+_SHARED_SOURCES = ("keras_graph.py", "layout.py", "litert/flatbuffer.py", "plan.py", "toolchain.py")
+_LIBRARIES = ("ai-edge-litert", "keras", "tensorflow", "tf-keras")
 
 
 @functools.cache

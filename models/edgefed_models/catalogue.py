@@ -24,18 +24,18 @@ def check_model(name_or_path: str | Path) -> None:
 
 
 def read_model(name_or_path: str | Path) -> bytes | None:
-    """The checked content of a `.keras` file, or None for a built-in model."""
+    """The checked content of a model file, or None for a built-in model."""
     name = str(name_or_path)
     if name in BUILT_IN:
         return None
     path = Path(name).expanduser()
-    if path.suffix.lower() == ".keras":
+    if path.suffix.lower() in keras_file.SUFFIXES:
         return keras_file.read(path)
     if (path / "model.keras").is_file():
         raise InputError(f"{path} is a folder; to start from its model, name {path}/model.keras")
-    if path.suffix or path.is_file():
+    if path.suffix or path.is_file() or (path / "saved_model.pb").is_file():
         raise InputError(
-            f"{path} is not a .keras file; load it in Keras 3 and save it with"
+            f"{path} is not a .keras or .h5 file; load it in Keras and save it with"
             " model.save('model.keras')"
         )
     hint = suggestion(name, BUILT_IN) or f"; name a .keras file or one of {', '.join(BUILT_IN)}"

@@ -85,8 +85,8 @@ def _evaluation_graph(architecture: Architecture) -> bytes:
     )
     widest = max(math.prod(node.shape) for node in architecture.nodes)
     rows = min(max(_EVALUATION_VALUES // widest, _EVALUATION_ROWS[0]), _EVALUATION_ROWS[-1])
-    logits = layers.logits(architecture, placeholder("x", rows, *architecture.input_shape), weights)
-    return write(LOSSES[architecture.loss].evaluation(logits))
+    x, loss = placeholder("x", rows, *architecture.input_shape), LOSSES[architecture.loss]
+    return write(loss.evaluation(loss.logits(layers.output(architecture, x, weights))))
 
 
 @dataclass
@@ -140,7 +140,7 @@ class _Steps:
         layout = self.architecture.layout
         probe = layers.Training(constant([1]))
         x = placeholder("x", 1, *self.architecture.input_shape)
-        layers.logits(
+        layers.output(
             self.architecture, x, _unpacked(placeholder("w", layout.size), layout.tensors), probe
         )
         return tuple(probe.dropouts)
@@ -153,12 +153,13 @@ class _Steps:
         sources = {True: iter(trained), False: iter(fixed)}
         weights = [next(sources[spec.trainable]) for spec in architecture.layout.tensors]
         training = layers.Training(present, keep)
-        logits = layers.logits(architecture, x, weights, training)
+        loss = LOSSES[architecture.loss]
+        logits = loss.logits(layers.output(architecture, x, weights, training))
         self.logits.append(logits)
 
-        slope = LOSSES[architecture.loss].slope(logits, targets, row_weights)
+        slopes = [(logits, loss.slope(logits, targets, row_weights)), *training.slopes]
         flat = [tensor.reshape(-1) for tensor in trained]
-        found = dict(zip(trained, gradients(logits, slope, flat), strict=True))
+        found = dict(zip(trained, gradients(slopes, flat), strict=True))
         for weight, variable in zip(weights, architecture.variables, strict=True):
             if weight in found and variable.l1:
                 found[weight] += sign(weight.reshape(-1)) * variable.l1

@@ -10,9 +10,7 @@ from edgefed_models import layers
 from edgefed_models.architecture import Architecture
 from edgefed_models.graph.symbol import Symbol, ancestors, apply, constant, placeholder
 from edgefed_models.graph.writer import write
-from edgefed_models.layers.activations import activate
 from edgefed_models.layers.stencil import Stencil
-from edgefed_models.losses import LOSSES
 from edgefed_models.quantize import CHANNEL_AXES, INT8_OPERATORS
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -20,8 +18,7 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 def float32_file(architecture: Architecture, weights: Floats) -> bytes:
     tensors = [constant(tensor) for tensor in architecture.layout.split(weights)]
-    logits = layers.logits(architecture, placeholder("x", 1, *architecture.input_shape), tensors)
-    y = _fused(activate(logits, LOSSES[architecture.loss].activation))
+    y = _fused(layers.output(architecture, placeholder("x", 1, *architecture.input_shape), tensors))
     # A microcontroller cannot run these, and the message that says so names their layer.
     floating = [t for t in ancestors([y]) if t.inputs and t.op not in INT8_OPERATORS]
     return write({"y": y}, open_batch=True, named=floating)
@@ -54,7 +51,7 @@ def _fused(output: Symbol) -> Symbol:
         elif tensor.op == "RESHAPE":
             result = inputs[0]
         else:
-            before = _unshaped(inputs[0])
+            before = inputs[0].unshaped
             result = (
                 (None if before in shared else _absorbed(before, tensor))
                 or _channel_scaling(inputs[0], tensor)
@@ -63,12 +60,8 @@ def _fused(output: Symbol) -> Symbol:
         result.layer = tensor.layer if result.op == tensor.op else result.layer
         new[tensor] = result.reshape(*tensor.shape)
         if uses[tensor] > 1:
-            shared.add(_unshaped(result))
+            shared.add(result.unshaped)
     return new[output]
-
-
-def _unshaped(tensor: Symbol) -> Symbol:
-    return tensor.inputs[0] if tensor.op == "RESHAPE" else tensor
 
 
 def _channel_values(tensor: Symbol) -> Floats | None:

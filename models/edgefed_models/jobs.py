@@ -19,10 +19,13 @@ class Describe(msgspec.Struct, frozen=True, tag=True):
     loss: str = "cross_entropy"
     vocabulary: int = 0
     name: str = ""
-    """A built-in model's name, unless `file` has the content of a `.keras` file."""
+    """A built-in model's name, unless `file` has what `keras_file.read` gave."""
     file: bytes = b""
     extend: bool = False
-    """Whether the output layer may grow for classes that come after its own."""
+    """Whether it continues a run: it takes scaled rows, and its output may grow for new classes."""
+    mean: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    """The schema's, for a model that scales its input in another way."""
 
 
 class Convert(msgspec.Struct, frozen=True, tag=True):

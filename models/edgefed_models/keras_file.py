@@ -1,7 +1,8 @@
-"""`.keras` files, which are zip archives: checking a user's, and putting weights into our own."""
+"""Model files: checking a user's `.keras` or `.h5`, and putting weights into our own `.keras`."""
 
 import io
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,95 +15,135 @@ from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats, flatten
 from edgefed_models.architecture import Architecture, Blueprint
 
+SUFFIXES = (".keras", ".h5", ".hdf5")
+
 CONFIG = "config.json"
 WEIGHTS = "model.weights.h5"
 METADATA = "metadata.json"
+WHOLE_H5 = "model.h5"
+"""Not of Keras's format: where `read` puts a `.h5` file, in place of the weights."""
 
 MAX_WEIGHTS = 10_000_000
 # Room for that many float32 weights and the two further copies that Adam saves with them.
-_MAX_FILE_MB = 128
+MAX_FILE_MB = 128
 _MAX_CONFIG_MB = 8
 _MB = 2**20
-_RESAVE = "save it again from Keras 3 with model.save('model.keras')"
+_HDF5 = b"\x89HDF"
+_RESAVE = "save it again with model.save('model.keras')"
+_PACKAGES = ("keras", "tf_keras", "tensorflow_model_optimization")
+_LOADERS = ("TFSMLayer", "TorchModuleWrapper")
 
 
 def read(path: Path) -> bytes:
-    """The model in a user's file, repacked with nothing else in it."""
+    """The model in a user's file, as an archive with nothing else in it."""
     try:
         if not path.is_file():
             raise InputError(f"no model file {path}")
-        if path.stat().st_size > _MAX_FILE_MB * _MB:
-            raise InputError(f"{path} is larger than the limit of {_MAX_FILE_MB} MB for a model")
-        with zipfile.ZipFile(path) as archive:
-            members = _members(archive, path)
-        config, metadata = json.loads(members[CONFIG]), json.loads(members[METADATA])
-        _check_contents(config, str(metadata["keras_version"]), path)
+        if path.stat().st_size > MAX_FILE_MB * _MB:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_MB} MB for a model")
+        content = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    try:
+        # Until TensorFlow 2.12, a file named .keras was HDF5 too.
+        members = (_h5_members if content.startswith(_HDF5) else _zip_members)(content, path)
+        keras_version(members)
+        _check_config(json.loads(members[CONFIG]), path)
     except (
         zipfile.BadZipFile,
         zlib.error,
         EOFError,
+        OSError,
         RuntimeError,
         ValueError,
         LookupError,
         TypeError,
     ) as error:
         raise InputError(
-            f"{path} is damaged or is not a Keras 3 model ({error}); {_RESAVE}"
+            f"{path} is damaged or is not a Keras model ({error}); {_RESAVE}"
         ) from None
     return pack(members)
 
 
-def _members(archive: zipfile.ZipFile, path: Path) -> dict[str, bytes]:
-    limits_mb = {METADATA: _MAX_CONFIG_MB, CONFIG: _MAX_CONFIG_MB, WEIGHTS: _MAX_FILE_MB}
+def keras_version(members: Mapping[str, bytes]) -> tuple[int, int]:
+    """The major and minor version of the Keras that saved it."""
+    major, minor = re.findall(r"\d+", json.loads(members[METADATA])["keras_version"])[:2]
+    return int(major), int(minor)
+
+
+def check_weight_count(count: int) -> None:
+    if count > MAX_WEIGHTS:
+        raise InputError(f"it has {count:,} weights, and the limit is {MAX_WEIGHTS:,}")
+
+
+def _zip_members(content: bytes, path: Path) -> dict[str, bytes]:
+    limits_mb = {METADATA: _MAX_CONFIG_MB, CONFIG: _MAX_CONFIG_MB, WEIGHTS: MAX_FILE_MB}
     members = {}
-    for name, limit_mb in limits_mb.items():
-        entry = archive.getinfo(name)
-        if entry.file_size > limit_mb * _MB:
-            raise InputError(f"{path} expands past the limit of {limit_mb} MB for its {name}")
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ValueError("Keras does not compress in this way")
-        with archive.open(entry) as member:
-            # The size bounds the inflation too, in case the archive understates it.
-            members[name] = member.read(entry.file_size + 1)
-    if not members[WEIGHTS].startswith(b"\x89HDF"):
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for name, limit_mb in limits_mb.items():
+            entry = archive.getinfo(name)
+            if entry.file_size > limit_mb * _MB:
+                raise InputError(f"{path} expands past the limit of {limit_mb} MB for its {name}")
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("Keras does not compress in this way")
+            with archive.open(entry) as member:
+                # The size bounds the inflation too, in case the archive understates it.
+                members[name] = member.read(entry.file_size + 1)
+    if not members[WEIGHTS].startswith(_HDF5):
         raise ValueError(f"{WEIGHTS} is not HDF5")
     return members
 
 
-def _check_contents(config: dict[str, Any], version: str, path: Path) -> None:
-    if int(version.partition(".")[0]) < 3:
-        raise InputError(f"{path} was saved by Keras {version}; {_RESAVE}")
-    if config["class_name"] not in ("Sequential", "Functional"):
+def _h5_members(content: bytes, path: Path) -> dict[str, bytes]:
+    import h5py
+
+    with h5py.File(io.BytesIO(content)) as file:
+        if "model_config" not in file.attrs:
+            raise InputError(
+                f"{path} holds no model's layers, at most its weights; build the model, call"
+                f" load_weights, and {_RESAVE}"
+            )
+        given = file.attrs["model_config"], file.attrs.get("keras_version", "2.0")
+    config, version = (text.decode() if isinstance(text, bytes) else str(text) for text in given)
+    if len(config) > _MAX_CONFIG_MB * _MB:
+        raise InputError(f"{path} is past the limit of {_MAX_CONFIG_MB} MB for its layers")
+    metadata = json.dumps({"keras_version": version})
+    return {METADATA: metadata.encode(), CONFIG: config.encode(), WHOLE_H5: content}
+
+
+def _check_config(config: dict[str, Any], path: Path) -> None:
+    # Until TensorFlow 2.4, a functional model was a Model.
+    functional = config["class_name"] == "Model" and "layers" in config["config"]
+    if config["class_name"] not in ("Sequential", "Functional") and not functional:
         raise InputError(
             f"{path} holds a {config['class_name']}, which needs its own Python code;"
             " use a Sequential or functional model"
         )
-    for entry in _objects(config["config"]):
-        kind, module = entry["class_name"], entry.get("module", "keras")
+    for entry in objects(config):
+        kind, inner = entry["class_name"], entry.get("config")
         if kind in ("Lambda", "__lambda__"):
             raise InputError(
                 f"{path} has a Lambda layer or a lambda function, which would run code from the"
                 " file; replace it with Keras's own layers"
             )
-        if kind in ("TFSMLayer", "TorchModuleWrapper") or str(module).partition(".")[0] != "keras":
-            name = entry["config"] if kind == "function" else kind
+        foreign = str(entry.get("module", "keras")).partition(".")[0] not in _PACKAGES
+        reads_a_file = isinstance(inner, dict) and isinstance(inner.get("vocabulary"), str)
+        if foreign or reads_a_file or kind in _LOADERS:
             raise InputError(
-                f"{path} uses {name}, which needs code from outside the file;"
-                " replace it with Keras's own layers"
+                f"{path} uses {inner if kind == 'function' else kind}, which needs code or data"
+                " from outside the file; replace it with Keras's own layers"
             )
 
 
-def _objects(value: Any) -> Iterator[dict[str, Any]]:
-    """Every serialised object that loading without the optimiser would build."""
+def objects(value: Any) -> Iterator[dict[str, Any]]:
+    """Every serialised object but those of a loss or an optimiser, which are never loaded."""
     if isinstance(value, dict):
         if "class_name" in value:
             yield value
         value = [child for key, child in value.items() if key != "compile_config"]
     if isinstance(value, list):
         for child in value:
-            yield from _objects(child)
+            yield from objects(child)
 
 
 def unpack(content: bytes) -> dict[str, bytes]:
@@ -132,7 +173,7 @@ def with_weights(content: bytes, architecture: Architecture, weights: Floats) ->
 
 def weights_in(content: bytes, blueprint: Blueprint) -> bytes | None:
     """A file's weights, if it stores them just as the blueprint's does. A run's model does."""
-    store, architecture = unpack(content)[WEIGHTS], blueprint.architecture
+    store, architecture = unpack(content).get(WEIGHTS, b""), blueprint.architecture
     if len(store) != len(unpack(blueprint.keras)[WEIGHTS]):
         return None
     places = zip(architecture.variables, architecture.layout.tensors, strict=True)

@@ -11,7 +11,7 @@ from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
-from edgefed_common.toolchain import Compiled, FloatFiles, Ranges
+from edgefed_common.toolchain import Compiled, Demands, FloatFiles, Ranges
 from edgefed_models import compiler, export, keras_file, layers
 from edgefed_models.architecture import Architecture, Blueprint
 from edgefed_models.cache import cached
@@ -28,6 +28,10 @@ class KerasToolchain:
 
     def __init__(self, run_job: Callable[[Job], bytes] = run_in_child) -> None:
         self._run_job = run_job
+
+    def demands(self, settings: Settings, schema: Schema) -> Demands | None:
+        job = _job(settings, schema, extend=False)
+        return self._checked(settings, job).demands if job.file else None
 
     def compile(self, settings: Settings, schema: Schema, extend: bool = False) -> Compiled:
         blueprint = self._blueprint(settings, schema, extend)
@@ -72,15 +76,15 @@ class KerasToolchain:
         return quantize(float32, ranges)
 
     def _blueprint(self, settings: Settings, schema: Schema, extend: bool) -> Blueprint:
-        content = read_model(settings.model)
-        job = Describe(
-            name="" if content else settings.model,
-            file=content or b"",
-            shape=schema.shape,
-            classes=len(schema.classes),
-            vocabulary=schema.vocabulary,
-            extend=extend,
-        )
+        job = _job(settings, schema, extend)
+        blueprint = self._checked(settings, job)
+        own = blueprint.demands
+        if own.scales and (own.mean, own.scale) != (schema.mean, schema.scale):
+            job = msgspec.structs.replace(job, mean=schema.mean, scale=schema.scale)
+            return self._checked(settings, job)
+        return blueprint
+
+    def _checked(self, settings: Settings, job: Describe) -> Blueprint:
         try:
             blueprint = self._described(job)
         except InputError as error:
@@ -91,7 +95,7 @@ class KerasToolchain:
 
     def _described(self, job: Describe) -> Blueprint:
         run_once = functools.cache(lambda: self._run_job(job))
-        if job.file:
+        if job.file and job.extend:
             # Retraining starts from the same layers with new weights, which needs no TensorFlow.
             layers_only = msgspec.structs.replace(
                 job, file=keras_file.unpack(job.file)[keras_file.CONFIG]
@@ -100,6 +104,18 @@ class KerasToolchain:
             if not alike.converted and (weights := keras_file.weights_in(job.file, alike)):
                 return msgspec.structs.replace(alike, weights=weights)
         return msgspec.msgpack.decode(cached(job, run_once), type=Blueprint)
+
+
+def _job(settings: Settings, schema: Schema, extend: bool) -> Describe:
+    content = read_model(settings.model)
+    return Describe(
+        name="" if content else settings.model,
+        file=content or b"",
+        shape=schema.shape,
+        classes=len(schema.classes),
+        vocabulary=schema.vocabulary,
+        extend=extend,
+    )
 
 
 def _architecture(compiled: Compiled) -> Architecture:

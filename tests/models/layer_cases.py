@@ -64,6 +64,75 @@ def regularized(x):
     return layer("Dense", 4, kernel_regularizer=keras.regularizers.L1L2(0.01, 0.1))(x)
 
 
+def penalized_activity(x):
+    import keras
+
+    both = keras.regularizers.L1L2(0.01, 0.02)
+    twice = keras.layers.Dense(x.shape[-1], "relu", activity_regularizer=both)
+    frozen = keras.layers.Conv1D(2, 2, activity_regularizer="l1", trainable=False)
+    inner = keras.layers.SimpleRNN(2, return_sequences=True, activity_regularizer="l2")
+    x = keras.layers.ActivityRegularization(0.03, 0.01)(frozen(twice(twice(x))))
+    return keras.layers.Bidirectional(inner, activity_regularizer=both)(x)
+
+
+def flattened_together(*parts):
+    return layer("Concatenate")([layer("Flatten")(part) for part in parts])
+
+
+def slices(x):
+    return flattened_together(
+        x[:, -1, :], x[:, 1:-2], x[..., 0], x[:, -5::3, None, 1:], x[:, ::2, ::2], x[:, 2, 1, None]
+    )
+
+
+def backward_slices(x):
+    return flattened_together(x[:, ::-1], x[:, -2:3:-4, ::-1], layer("Cropping1D", (2, 0))(x))
+
+
+def squeeze_and_excite(x):
+    rank = len(x.shape) - 2
+    gate = layer("Dense", x.shape[-1], "sigmoid")(layer(f"GlobalAveragePooling{rank}D")(x))
+    by_place = layer("Dense", 1, "tanh")(x)
+    x = layer("Add")([by_place, layer("Multiply")([x, gate])])
+    return layer("Average")([layer("Subtract")([gate, x]), x, gate])
+
+
+def operations(x):
+    from keras import ops
+
+    x = (1.5 - x * np.array([1, -2, 0.5])) / 2 + 0.25
+    centred = ops.transpose(x - ops.mean(x, 1, keepdims=True), (0, 2, 1))
+    peaks = ops.expand_dims(ops.max(-x, axis=1), -1)
+    sums = ops.reshape(ops.sum(ops.tanh(x), -1), (-1, 3, 3))
+    return ops.concatenate([ops.relu(centred), ops.sigmoid(peaks), sums], -1)
+
+
+def fixed_scalings(x):
+    along_steps = {"mean": np.linspace(-1, 1, 9), "variance": np.linspace(1, 3, 9)}
+    for step in (
+        layer("Normalization", axis=1, **along_steps),
+        layer("Normalization", axis=None, invert=True),
+        layer("Normalization", axis=(1, 2)),
+        layer("Normalization", mean=0.5, variance=2.0, invert=True),
+        layer("Rescaling", np.array([1, -0.5, 2]), (0.1, 0.2, 0.3)),
+    ):
+        x = step(x)
+    return x
+
+
+def merged_directions(x):
+    import keras
+
+    def both_ways(mode, **backward):
+        layers = [
+            keras.layers.SimpleRNN(2, return_sequences=True, **options)
+            for options in ({"use_bias": False}, {"go_backwards": True, **backward})
+        ]
+        return keras.layers.Bidirectional(layers[0], mode, backward_layer=layers[1])(x)
+
+    return flattened_together(both_ways("sum"), both_ways("ave"), both_ways("mul", use_bias=False))
+
+
 _WIDE = layer("Conv1D", 4, 1, activation="relu")
 CASES = {
     "dense without bias": (TABLE, layer("Dense", 4, use_bias=False)),
@@ -125,9 +194,18 @@ CASES = {
     "concatenate": (IMAGE, merge("Concatenate")),
     "concatenate steps": (SEQUENCE, merge("Concatenate", axis=1)),
     "reshapes": (IMAGE, layer("Permute", (3, 1, 2)), layer("Reshape", (-1, 4)), layer("Dense", 2)),
-    "relu layers": (TABLE, layer("ReLU", negative_slope=0.1), layer("ReLU", max_value=0.8)),
+    "relu layers": (TABLE, layer("ReLU", 1.5, negative_slope=0.1), layer("ReLU", max_value=0.8)),
     "leaky layers": (TABLE, layer("LeakyReLU", 0.3), layer("PReLU"), layer("ELU", 0.7)),
     "softmax layer": (SEQUENCE, layer("Softmax")),
+    "activity penalties": (SEQUENCE, penalized_activity),
+    "slices": (SEQUENCE, slices),
+    "backward slices": ((23, 2), backward_slices),
+    "cropping": (IMAGE, layer("Cropping2D", ((1, 2), (0, 1)))),
+    "squeeze and excite": (SEQUENCE, squeeze_and_excite),
+    "squeeze and excite 2d": (IMAGE, squeeze_and_excite),
+    "operations": (SEQUENCE, operations),
+    "fixed scalings": (SEQUENCE, fixed_scalings),
+    "merged directions": (SEQUENCE, merged_directions),
     "shared layers": (TABLE, shared),
     "nested model": (SEQUENCE, nested),
     **{names: (TABLE, partial(side_by_side, names.split())) for names in ACTIVATIONS},

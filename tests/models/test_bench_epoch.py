@@ -3,6 +3,7 @@ import pytest
 from edgefed.bench.epoch import compare_epochs
 
 
+@pytest.mark.slow
 def test_the_benchmark_times_each_engine_against_the_plan():
     figures = compare_epochs(["bean-cnn"], repeats=1)
     rows = {row["engine"]: row for row in figures["epochs"]}

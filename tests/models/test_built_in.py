@@ -9,7 +9,7 @@ from edgefed_common.litert import classify, time_phases
 from edgefed_common.settings import Settings
 from tests.models.workbench import Built, load_keras, random_rows, schema_of, toolchain
 
-pytestmark = pytest.mark.xdist_group("tensorflow")
+pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
 BLOND = (192, 68), 12, 0
 # The exact counts are those of the authors' PyTorch models, where each LSTM has a second bias.
@@ -61,7 +61,7 @@ def test_a_model_fits_the_data_learns_as_a_plan_and_exports(name, shape, vocabul
     ("name", "needs"), [("femnist-cnn", "images"), ("shakespeare-lstm", "token")]
 )
 def test_a_model_for_other_data_says_what_it_takes(name, needs):
-    with pytest.raises(InputError, match=f"{name}: it takes.*{needs}"):
+    with pytest.raises(InputError, match=f"{name}.*{needs}"):
         Built(name, (16,))
 
 

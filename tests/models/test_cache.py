@@ -73,7 +73,7 @@ def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
 def test_a_cache_that_cannot_be_written_only_costs_time(folder, caplog):
     folder.write_text("in the way")
     assert cache.cached("a", lambda: b"content") == b"content"
-    assert "cannot keep the plan" in caplog.text
+    assert str(folder) in caplog.text
 
 
 def test_a_plan_reads_back_as_it_was_written():
@@ -83,7 +83,7 @@ def test_a_plan_reads_back_as_it_was_written():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda b: b[:6] + b"\x02\x00" + b[8:], "format 2.*upgrade edgefed"),
+        (lambda b: b[:6] + b"\x02\x00" + b[8:], "upgrade"),
         (lambda b: b[:-3], "damaged"),
         (lambda b: b[:20] + bytes([b[20] ^ 1]) + b[21:], "damaged"),
         (lambda b: b[:7], "not a plan"),

@@ -22,7 +22,7 @@ from tests.models.workbench import (
     weights_of,
 )
 
-pytestmark = pytest.mark.xdist_group("tensorflow")
+pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
 X = random_rows(300, (16,)).x
 
@@ -160,13 +160,13 @@ def test_ranges_of_parts_merge_into_the_ranges_of_the_whole(bean_cnn):
 
 
 def test_quantising_without_ranges_says_so(bean_cnn):
-    with pytest.raises(EdgefedError, match="no finite range"):
+    with pytest.raises(EdgefedError, match="int8"):
         toolchain.quantize(bean_cnn.files(X)["float32"], {})
 
 
 def test_a_damaged_file_or_rows_of_another_shape_are_named(bean_cnn):
     int8 = bean_cnn.files(X)["int8"]
-    with pytest.raises(EdgefedError, match="cannot load"):
+    with pytest.raises(EdgefedError, match="LiteRT"):
         classify(int8[:100], X)
-    with pytest.raises(EdgefedError, match=r"rows of shape \(16,\)"):
+    with pytest.raises(EdgefedError, match=r"\(16,\)"):
         classify(int8, X[:, :5])

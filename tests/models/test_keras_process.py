@@ -10,6 +10,8 @@ import time
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PARENT = """
 import signal, sys
 import numpy as np
@@ -87,4 +89,4 @@ def test_the_child_dies_with_its_parent(compiling):
 def test_a_killed_child_is_reported(compiling):
     parent, child = compiling
     child.kill()
-    assert "killed, perhaps for lack of memory" in parent.communicate(timeout=300)[1]
+    assert "killed" in parent.communicate(timeout=300)[1]

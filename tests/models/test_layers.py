@@ -8,7 +8,7 @@ from edgefed_common.litert import classify
 from tests.models.layer_cases import CASES, TOKENS, VOCABULARY, model_of, random_stack
 from tests.models.workbench import Built, operators_of, random_rows, run_on_micro, weights_of
 
-pytestmark = pytest.mark.xdist_group("tensorflow")
+pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
 BATCH = 8
 ALL_CASES = CASES | {f"random stack {seed}": random_stack(seed) for seed in range(8)}

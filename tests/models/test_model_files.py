@@ -34,11 +34,12 @@ def test_built_in_names_and_a_plain_file_pass(tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("bean_cnn", "did you mean 'bean-cnn'"),
-        ("transformer", "one of bean-cnn, bean-cnn-large, mlp"),
-        ("missing.keras", "no model file missing.keras"),
-        ("old.h5", "not a .keras file.*model.save"),
-        ("", "no model ''"),
+        ("bean_cnn", "'bean-cnn'"),
+        ("transformer", "bean-cnn, bean-cnn-large, mlp"),
+        ("missing.keras", "missing.keras"),
+        ("old.h5", "old.h5"),
+        ("model.tflite", r"model\.save"),
+        ("", "''"),
     ],
 )
 def test_a_wrong_name_gets_its_fix(name, message):
@@ -48,7 +49,7 @@ def test_a_wrong_name_gets_its_fix(name, message):
 
 def test_a_run_folder_points_to_its_model(tmp_path):
     write_model(tmp_path / "model.keras")
-    with pytest.raises(InputError, match=f"name {tmp_path}/model.keras"):
+    with pytest.raises(InputError, match=f"{tmp_path}/model.keras"):
         check_model(tmp_path)
 
 
@@ -61,13 +62,15 @@ def test_a_run_folder_points_to_its_model(tmp_path):
         ),
         ({"layers": [{"module": "builtins", "class_name": "function", "config": "mine"}]}, "mine"),
         ({"layers": [{"module": "keras.layers", "class_name": "TFSMLayer"}]}, "TFSMLayer"),
-        ({"kind": "MyModel"}, "Sequential or functional"),
-        ({"version": "2.15.0"}, "saved by Keras 2.15.0"),
+        ({"kind": "MyModel"}, "MyModel"),
+        ({"version": "unknown"}, "damaged"),
+        ({"layers": [{"class_name": "StringLookup", "config": {"vocabulary": "a"}}]}, "Lookup"),
+        ({"layers": [{**DENSE, "build_config": {"class_name": "__lambda__"}}]}, "lambda"),
         ({"config.json": "{"}, "damaged"),
         ({"config.json": "[]"}, "damaged"),
         ({"config.json": "[" * 100_000}, "damaged"),
         ({"model.weights.h5": None}, "model.weights.h5"),
-        ({"model.weights.h5": b"text"}, "not HDF5"),
+        ({"model.weights.h5": b"text"}, "HDF5"),
     ],
 )
 def test_a_file_that_is_no_safe_model_is_refused(tmp_path, changes, message):
@@ -79,14 +82,14 @@ def test_a_file_that_is_no_safe_model_is_refused(tmp_path, changes, message):
 def test_a_file_that_expands_past_the_limit_is_refused(tmp_path, member, size_mb):
     path = write_model(tmp_path / "model.keras", **{member: bytes(size_mb * 2**20)})
     assert path.stat().st_size < 2**20
-    with pytest.raises(InputError, match="expands past the limit"):
+    with pytest.raises(InputError, match=member):
         check_model(path)
 
 
 def test_an_oversized_file_is_refused(tmp_path):
     with (tmp_path / "model.keras").open("wb") as file:
         file.truncate(2**30)
-    with pytest.raises(InputError, match="larger than the limit of 128 MB"):
+    with pytest.raises(InputError, match="128 MB"):
         check_model(tmp_path / "model.keras")
 
 

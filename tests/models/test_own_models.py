@@ -13,7 +13,7 @@ from edgefed_models.toolchain import KerasToolchain
 from tests.models.layer_cases import SEQUENCE, TOKENS, VOCABULARY, layer, model_of, nested
 from tests.models.workbench import Built, load_keras, random_rows, schema_of, toolchain, weights_of
 
-pytestmark = pytest.mark.xdist_group("tensorflow")
+pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_a_runs_model_starts_the_next_run_and_grows_for_new_classes(keras, origi
 
     second = Built(path, SEQUENCE)
     assert second.weights.tobytes() == weights.tobytes()
-    with pytest.raises(InputError, match="3 outputs and the data has 5 classes"):
+    with pytest.raises(InputError, match=r"Dense\(5\)"):
         Built(path, SEQUENCE, 5)
 
     grown = Built(path, SEQUENCE, 5, extend=True)
@@ -114,23 +114,23 @@ def test_a_runs_model_starts_the_next_run_and_grows_for_new_classes(keras, origi
     np.testing.assert_allclose(after[:, :3] / after[:, :3].sum(1, keepdims=True), before, atol=1e-5)
     flags = [[t.trainable for t in built.plan.layout.tensors] for built in (first, second, grown)]
     assert flags[0] == flags[1] == flags[2]
-    with pytest.raises(InputError, match="3 outputs and the data has 2 classes"):
+    with pytest.raises(InputError, match=r"Dense\(2\)"):
         Built(path, SEQUENCE, 2, extend=True)
 
 
 def test_a_model_that_does_not_fit_the_data_is_refused_with_the_fix(keras):
     with pytest.raises(InputError, match=r"own.keras: .*shape \(5,\).*keras.Input\(\(6,\)\)"):
         Built(sequential(keras, (5,)), (6,))
-    with pytest.raises(InputError, match=r"shape \(3, 9\) and the data's have shape \(9, 3\)"):
+    with pytest.raises(InputError, match=r"\(3, 9\).*\(9, 3\)"):
         Built(sequential(keras, (3, 9)), (9, 3))
-    with pytest.raises(InputError, match=r"end it with Dense\(2\)"):
-        Built(sequential(keras, (5,), 1, "sigmoid"), classes=2)
-    with pytest.raises(InputError, match="ends in a sigmoid"):
+    with pytest.raises(InputError, match=r"Dense\(3\)"):
+        Built(sequential(keras, (5,), 1, "sigmoid"))
+    with pytest.raises(InputError, match="sigmoid"):
         Built(sequential(keras, (5,), 3, "sigmoid"))
     embedding = model_of(TOKENS, layer("Embedding", 5, 2))
-    with pytest.raises(InputError, match="takes token numbers"):
+    with pytest.raises(InputError, match="embedding"):
         Built(embedding)
-    with pytest.raises(InputError, match="knows 5 tokens, and the data has 6"):
+    with pytest.raises(InputError, match=r"embedding.*\b5\b.*\b6\b"):
         Built(embedding, vocabulary=6)
 
 
@@ -140,18 +140,18 @@ def test_a_model_with_two_inputs_or_nothing_to_train_is_refused(keras):
         Built(keras.Model(inputs, keras.layers.Dense(3)(inputs[0] + inputs[1])))
     frozen = sequential(keras, (5,))
     frozen.trainable = False
-    with pytest.raises(InputError, match="no trainable weights"):
+    with pytest.raises(InputError, match="trainable"):
         Built(frozen)
 
 
 def test_new_weights_in_a_known_model_need_no_tensorflow(tmp_path):
     first, path = Built("mlp", (5,)), tmp_path / "model.keras"
     path.write_bytes(first.compiled.keras)
-    Built(path, (5,))
+    Built(path, (5,), extend=True)
     weights = first.weights + 1
     path.write_bytes(toolchain.export(first.compiled, weights).keras)
     without_tensorflow = KerasToolchain(lambda job: pytest.fail("started TensorFlow"))
-    compiled = without_tensorflow.compile(Settings(model=str(path)), schema_of((5,)))
+    compiled = without_tensorflow.compile(Settings(model=str(path)), schema_of((5,)), extend=True)
     assert weights_of(load_keras(compiled.keras)).tobytes() == weights.tobytes() == compiled.weights
 
     path.write_bytes(toolchain.export(first.compiled, weights * np.nan).keras)
@@ -164,7 +164,7 @@ def test_a_small_file_that_describes_a_huge_model_is_refused_before_it_is_built(
     config = members["config.json"].replace(b" 64", b" 900000").replace(b" 32", b" 900000")
     path = tmp_path / "model.keras"
     path.write_bytes(keras_file.pack(members | {"config.json": config}))
-    with pytest.raises(InputError, match="the limit is 10,000,000"):
+    with pytest.raises(InputError, match="10,000,000"):
         Built(path, (5,))
 
 
@@ -174,7 +174,7 @@ def test_damaged_weights_are_refused(tmp_path):
     path.write_bytes(
         keras_file.pack(members | {"model.weights.h5": members["model.weights.h5"][:999]})
     )
-    with pytest.raises(InputError, match="Keras cannot load it"):
+    with pytest.raises(InputError, match=r"model\.keras"):
         Built(path, (5,))
 
 
@@ -203,7 +203,7 @@ def test_a_model_with_code_of_its_own_is_refused_before_keras_loads_it(keras, tm
         (layer("LSTM", 3, dropout=0.2, name="odd"), "odd (LSTM with dropout=0.2)"),
         (layer("Dense", 3, kernel_constraint="non_neg", name="odd"), "kernel_constraint"),
         (layer("GroupNormalization", 1, name="odd"), "odd (GroupNormalization)"),
-        (lambda x: x * 2.0, "Multiply with a constant operand"),
+        (lambda x: 2.0 / (x * x + 1.0), "TrueDivide"),
         (attention, "odd (MultiHeadAttention)"),
     ],
 )

@@ -9,10 +9,18 @@ import pytest
 from edgefed_common.engine import Instructions
 from edgefed_common.litert import classify, tensor_ranges
 from tests.conftest import ROOT, skip_unless_ci
-from tests.models.layer_cases import ACTIVATIONS, CASES, IMAGE, TOKENS, VOCABULARY, model_of
+from tests.models.layer_cases import (
+    ACTIVATIONS,
+    CASES,
+    IMAGE,
+    SEQUENCE,
+    TOKENS,
+    VOCABULARY,
+    model_of,
+)
 from tests.models.workbench import Built, random_rows
 
-pytestmark = pytest.mark.xdist_group("tensorflow")
+pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
 ON_THE_DEVICE = """
 import sys
@@ -69,7 +77,19 @@ def image_layers():
     return model_of(IMAGE, *steps), IMAGE, 0
 
 
-@pytest.mark.parametrize("make", [lambda: ("bean-cnn", (16,), 0), sequence_layers, image_layers])
+def sliced_and_broadcast():
+    import keras
+
+    names = ("fixed scalings", "squeeze and excite", "operations", "activity penalties")
+    body = model_of(SEQUENCE, *steps_of(*names))
+    other = model_of(SEQUENCE, *steps_of("backward slices"))
+    x = keras.Input(SEQUENCE)
+    return keras.Model(x, keras.layers.Average()([body(x), other(x)])), SEQUENCE, 0
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: ("bean-cnn", (16,), 0), sequence_layers, image_layers, sliced_and_broadcast]
+)
 def test_the_old_runtime_trains_and_predicts_as_litert_does(old_python, make, tmp_path):
     model, shape, vocabulary = make()
     built = Built(model, shape, vocabulary=vocabulary, optimizer="momentum")

@@ -7,7 +7,7 @@ from edgefed_common.engine import CancelledError, Instructions
 from tests.models.layer_cases import SEQUENCE, layer, model_of
 from tests.models.workbench import Built, load_keras, operators_of, random_rows, weights_of
 
-pytestmark = pytest.mark.xdist_group("tensorflow")
+pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
 BATCH = 32
 RATES = {"sgd": 0.1, "momentum": 0.02, "adam": 0.002}
@@ -174,7 +174,6 @@ def normalized_at_each_step(x):
     return keras.layers.TimeDistributed(keras.layers.BatchNormalization(momentum=0.9))(x)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "momenta"),
     [(normalized_in_every_way, [0.64, 0.999]), (normalized_at_each_step, [0.9**9])],

@@ -60,8 +60,17 @@ def random_rows(count, shape, classes=CLASSES, vocabulary=0, seed=0):
 class Built:
     """A compiled model: a built-in one by name, a file by path, or a Keras model."""
 
-    def __init__(self, model, shape=None, classes=CLASSES, vocabulary=0, extend=False, **settings):
-        schema = schema_of(shape or model.inputs[0].shape[1:], classes, vocabulary)
+    def __init__(
+        self,
+        model,
+        shape=None,
+        classes=CLASSES,
+        vocabulary=0,
+        extend=False,
+        schema=None,
+        **settings,
+    ):
+        schema = schema or schema_of(shape or model.inputs[0].shape[1:], classes, vocabulary)
         with tempfile.TemporaryDirectory() as folder:
             if not isinstance(model, str | Path):
                 model.save(Path(folder) / "own.keras")

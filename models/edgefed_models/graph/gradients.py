@@ -149,16 +149,17 @@ _RULES: dict[str, Callable[..., list[Symbol]]] = {
 }
 
 
-def gradients(output: Symbol, seed: Symbol, sources: Sequence[Symbol]) -> list[Symbol]:
-    """The loss's gradient for each source, given `seed`, its gradient for `output`."""
+def gradients(seeds: Sequence[tuple[Symbol, Symbol]], sources: Sequence[Symbol]) -> list[Symbol]:
+    """The loss's gradient for each source, given pairs of an output and the gradient for it."""
     wanted = set(sources)
     oldest = min(source.serial for source in sources)
     affected = dict.fromkeys(sources)
-    for tensor in ancestors([output]):
+    for tensor in ancestors(output for output, _ in seeds):
         if tensor.serial > oldest and any(source in affected for source in tensor.inputs):
             affected[tensor] = None
     parts: dict[Symbol, _Parts] = defaultdict(_Parts)
-    parts[output].whole.append(seed)
+    for output, seed in seeds:
+        parts[output].whole.append(seed)
     for y in reversed(affected):
         if y in wanted or y not in parts:
             continue

@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 
 _serial = itertools.count()
 
-_MAX_JOINED = 10
+MAX_JOINED = 10
 """The most that TensorFlow Lite Micro concatenates at once."""
 
 _FOLDS: dict[str, Callable[..., Any]] = {
@@ -51,6 +51,10 @@ class Symbol:
         value: NDArray[Any] = self.options["value"]
         return value
 
+    @property
+    def unshaped(self) -> "Symbol":
+        return self.inputs[0] if self.op == "RESHAPE" else self
+
     def __add__(self, other: "Symbol | float") -> "Symbol":
         return binary("ADD", self, other)
 
@@ -75,7 +79,7 @@ class Symbol:
     def reshape(self, *shape: int) -> "Symbol":
         rest = math.prod(length for length in shape if length != -1)
         shape = tuple(self.size // rest if length == -1 else length for length in shape)
-        source = self.inputs[0] if self.op == "RESHAPE" else self
+        source = self.unshaped
         return source if shape == source.shape else apply("RESHAPE", [source], shape)
 
     def transpose(self, *order: int) -> "Symbol":
@@ -159,9 +163,9 @@ def is_positive(x: Symbol) -> Symbol:
 def concatenate(parts: Sequence[Symbol], axis: int) -> Symbol:
     if len(parts) == 1:
         return parts[0]
-    if len(parts) > _MAX_JOINED:
-        starts = range(0, len(parts), _MAX_JOINED)
-        return concatenate([concatenate(parts[i : i + _MAX_JOINED], axis) for i in starts], axis)
+    if len(parts) > MAX_JOINED:
+        starts = range(0, len(parts), MAX_JOINED)
+        return concatenate([concatenate(parts[i : i + MAX_JOINED], axis) for i in starts], axis)
     axis %= len(parts[0].shape)
     shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     return apply("CONCATENATION", parts, shape, axis=axis)

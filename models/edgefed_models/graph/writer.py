@@ -46,7 +46,7 @@ def write(
 
 def _whole(tensor: Symbol) -> bool:
     """Whether it holds integers: only token numbers do."""
-    return (tensor.inputs[0] if tensor.op == "RESHAPE" else tensor).op == "CAST"
+    return tensor.unshaped.op == "CAST"
 
 
 def _arguments(tensor: Symbol, open_batch: bool) -> list[Any]:

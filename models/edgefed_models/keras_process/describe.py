@@ -1,5 +1,6 @@
 """Reading a Keras model into an `Architecture`, and saving it so that weights can be put in."""
 
+import inspect
 import io
 import json
 import re
@@ -17,7 +18,6 @@ from edgefed_common.layout import Layout, TensorSpec
 from edgefed_models import keras_file
 from edgefed_models.architecture import Architecture, Node, Variable
 
-_PLAIN_PENALTIES = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
 _MAX_MOMENTUM = 0.999
 """At 1 the moving statistics would never move, and at more than this float32 loses their steps."""
 
@@ -85,18 +85,26 @@ def trace(model: Any) -> list[Node]:
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         y = layer(*args, **kwargs)
-        given = [value for value in keras.tree.flatten((args, kwargs)) if value is not None]
-        inputs = [value for value in given if isinstance(value, keras.KerasTensor)]
+        inputs = filter(keras.backend.is_keras_tensor, keras.tree.flatten((args, kwargs)))
         outputs = keras.tree.flatten(y)
+        if kwargs.get("training") and "training" in inspect.signature(layer.call).parameters:
+            raise InputError(
+                f"its layer {layer.name} is called with training=True, which an exported model"
+                " cannot follow; leave that argument out"
+            )
+        operands = _operands(layer, args)
+        config = keras.saving.serialize_keras_object(layer)["config"] | (operands or {})
+        # The policy carries an address in this process's memory, and would differ from run to run.
+        config.pop("dtype", None)
         nodes.append(
             Node(
-                kind=_kind(layer),
+                kind="keras.ops " * (not isinstance(layer, keras.Layer)) + type(layer).__name__,
                 name=layer.name,
-                config=json.loads(json.dumps(keras.saving.serialize_keras_object(layer)["config"])),
+                config=json.loads(json.dumps(config)),
                 inputs=tuple(sources[id(value)] for value in inputs),
                 weights=tuple(positions[id(weight)] for weight in getattr(layer, "weights", [])),
                 shape=tuple(length or 1 for length in outputs[0].shape[1:]),
-                obstacle=_obstacle(layer, args, kwargs),
+                obstacle="a constant operand" if operands is None else _obstacle(layer, kwargs, y),
                 trains=kwargs.get("training") is not False,
             )
         )
@@ -105,33 +113,44 @@ def trace(model: Any) -> list[Node]:
         return y
 
     call_layers(call, model, x)
-    for node in nodes:
-        # It carries an address in this process's memory, and would differ from run to run.
-        node.config.pop("dtype", None)
     return nodes
 
 
-def _kind(layer: Any) -> str:
-    """`a + b` is an operation of the same name and meaning as the layer. Others are not."""
-    name = type(layer).__name__
-    known = isinstance(layer, keras.Layer) or name in ("Add", "Subtract", "Multiply")
-    return name if known else f"keras.ops {name}"
+def _operands(layer: Any, args: tuple[Any, ...]) -> dict[str, Any] | None:
+    """The arguments that are no tensors, as options of the node. None if they have no such form."""
+    is_tensor = keras.backend.is_keras_tensor
+    if all(map(is_tensor, keras.tree.flatten(args))):
+        return {}
+    if isinstance(layer, keras.Layer) or len(args) != 2:
+        return None
+    side, value = ("right", args[1]) if is_tensor(args[0]) else ("left", args[0])
+    if any(map(is_tensor, keras.tree.flatten(value))):
+        return None
+    if type(layer).__name__ != "GetItem":
+        array = np.asarray(value)
+        within_a_row = array.ndim < len(args[side == "left"].shape) or len(array) == 1
+        return {side: array.tolist()} if within_a_row else None
+    key: list[Any] = []
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(entry, slice):
+            key.append([entry.start, entry.stop, entry.step])
+        elif entry is None or entry is Ellipsis or type(entry) is int:
+            key.append("..." if entry is Ellipsis else entry)
+        else:
+            return None
+    return {"key": key}
 
 
-def _obstacle(layer: Any, args: Any, kwargs: dict[str, Any]) -> str:
-    if not all(isinstance(value, keras.KerasTensor) for value in keras.tree.flatten(args)):
-        return "a constant operand"
+def _obstacle(layer: Any, kwargs: dict[str, Any], y: Any) -> str:
     for key, value in kwargs.items():
-        if any(
-            keras.tree.flatten(keras.tree.map_structure(lambda v: v not in (None, False), value))
-        ):
+        given = [each for each in keras.tree.flatten(value) if each is not None]
+        if given and key != "training":
             return f"the argument {key}"
-    if getattr(layer, "compute_dtype", "float32") not in ("float32", None):
-        return f"dtype={layer.compute_dtype}"
-    for weight in getattr(layer, "weights", []):
-        if weight.regularizer and not isinstance(weight.regularizer, _PLAIN_PENALTIES):
-            return type(weight.regularizer).__name__
-    return ""
+    inner = layer._flatten_layers() if isinstance(layer, keras.Layer) else []
+    # A NumPy constant makes an operation's result float64, until the next layer.
+    dtypes = {each.dtype for each in keras.tree.flatten(y)} - {"float64"}
+    other = dtypes.union(each.compute_dtype for each in inner) - {"float32"}
+    return f"dtype={min(other)}" if other else ""
 
 
 def _template(model: Any) -> tuple[bytes, dict[int, int]]:

@@ -1,58 +1,140 @@
-"""Loading a user's model, and fitting it to the data."""
+"""Loading a user's model, without running any code from its file."""
 
+import inspect
+import io
 import json
 import math
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5py
 import keras
 import numpy as np
 
 from edgefed_common.errors import InputError
 from edgefed_models import keras_file
-from edgefed_models.architecture import Architecture, Node
+from edgefed_models.architecture import Node
 from edgefed_models.jobs import Describe
-from edgefed_models.keras_process.describe import trace
 
-_NEW_CLASS_HANDICAP = 1.0
-"""How far a new class's logit starts below the mean of the old ones."""
+_DECOMPRESSORS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
 
 
-def load(content: bytes) -> Any:
+def load(content: bytes) -> tuple[Any, tuple[str, ...]]:
+    """What `keras_file.read` gave as a Keras 3 model, and what its user should be told."""
+    members = keras_file.unpack(content)
+    version = keras_file.keras_version(members)
+    config = json.loads(members[keras_file.CONFIG], object_hook=_without_optimizer)
+    with _refusing_failure():
+        _check_stateless(config)
+        _check_self_contained(members.get(keras_file.WEIGHTS) or members[keras_file.WHOLE_H5])
+        if version < (3, 0):
+            from edgefed_models.keras_process import keras2
+
+            keras2.admit(config)
+            with _saved(members, config) as path:
+                return keras2.load(path)
+        if version < (3, 16):
+            _forget_default_training(config)
+        with _saved(members, config) as path:
+            check_size(_outline(path))
+            return keras.saving.load_model(path, compile=False, safe_mode=True), ()
+
+
+@contextmanager
+def _refusing_failure() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    # Keras lets through whatever a layer, h5py or TensorFlow raises.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise InputError(f"Keras cannot load it in safe mode: {cause}") from None
+
+
+def _without_optimizer(entry: dict[str, Any]) -> dict[str, Any]:
+    """Keras would build a nested model's loss and optimiser, even when told not to compile."""
+    entry.pop("compile_config", None)
+    return entry
+
+
+def _check_stateless(config: dict[str, Any]) -> None:
+    for entry in keras_file.objects(config):
+        if isinstance(options := entry.get("config"), dict) and options.get("stateful"):
+            raise InputError(
+                f"its layer {options['name']} has stateful=True, and rows come in no order;"
+                " leave that option out"
+            )
+
+
+def _check_self_contained(store: bytes) -> None:
+    """HDF5 can name other files to read from, and plug-ins to decompress with."""
+    sizes: list[int] = []
+
+    def foreign(name: str, link: Any) -> str | None:
+        if not isinstance(link, h5py.HardLink):
+            return name
+        if not isinstance(item := file[name], h5py.Dataset):
+            return None
+        sizes.append(item.nbytes)
+        layout = item.id.get_create_plist()
+        filters = {layout.get_filter(index)[0] for index in range(layout.get_nfilters())}
+        return name if item.external or item.is_virtual or filters - _DECOMPRESSORS else None
+
+    with h5py.File(io.BytesIO(store)) as file:
+        if name := file.visititems_links(foreign):
+            raise InputError(f"its weights {name!r} are a link, or need something outside the file")
+    if sum(sizes) > keras_file.MAX_FILE_MB * 2**20:
+        raise InputError(f"its weights expand past the limit of {keras_file.MAX_FILE_MB} MB")
+
+
+def _forget_default_training(config: dict[str, Any]) -> None:
+    """Before 3.16, Keras saved each Dropout as called with `training=False`, and ignored that."""
+    for entry in keras_file.objects(config):
+        layer = getattr(keras.layers, entry["class_name"], None)
+        usual = layer and inspect.signature(layer.call).parameters.get("training")
+        for node in entry.get("inbound_nodes", ()):
+            if usual and node["kwargs"].get("training") is usual.default:
+                node["kwargs"].pop("training", None)
+
+
+@contextmanager
+def _saved(members: dict[str, bytes], config: dict[str, Any]) -> Iterator[Path]:
+    """The model as a file of its own format, with this configuration."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.keras"
-        path.write_bytes(content)
-        try:
-            check_size(_outline(content))
-            return keras.saving.load_model(path, compile=False, safe_mode=True)
-        except InputError:
-            raise
-        # Keras lets through whatever a layer, h5py or TensorFlow raises.
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:300]
-            raise InputError(f"Keras cannot load it in safe mode: {cause}") from None
+        if keras_file.WHOLE_H5 in members:
+            path = Path(folder) / "model.h5"
+            path.write_bytes(members[keras_file.WHOLE_H5])
+            with h5py.File(path, "r+") as file:
+                file.attrs["model_config"] = json.dumps(config)
+        else:
+            path = Path(folder) / "model.keras"
+            changed = {keras_file.CONFIG: json.dumps(config).encode()}
+            path.write_bytes(keras_file.pack(members | changed))
+        yield path
 
 
-def _outline(content: bytes) -> Any:
+def _outline(path: Path) -> Any:
     """The model with no memory for its weights: a small file can describe a huge one."""
-    config = json.loads(keras_file.unpack(content)[keras_file.CONFIG])
-    config.pop("compile_config", None)
     with keras.StatelessScope(initialize_variables=False):
-        model = keras.saving.deserialize_keras_object(config, safe_mode=True)
+        if path.suffix == ".h5":
+            model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        else:
+            config = json.loads(keras_file.unpack(path.read_bytes())[keras_file.CONFIG])
+            model = keras.saving.deserialize_keras_object(config, safe_mode=True)
     # Keras would otherwise allocate them at its next chance.
     keras.utils.clear_session(free_memory=False)
     return model
 
 
 def check_size(model: Any) -> None:
-    count = sum(math.prod(weight.shape) for weight in model.weights)
-    if count > keras_file.MAX_WEIGHTS:
-        raise InputError(f"it has {count:,} weights, and the limit is {keras_file.MAX_WEIGHTS:,}")
+    keras_file.check_weight_count(sum(math.prod(weight.shape) for weight in model.weights))
 
 
-def fitted(model: Any, job: Describe) -> Any:
-    """The model, taking the data's rows as float32 and ending in a softmax over its classes."""
+def check_usable(model: Any) -> None:
     if not model.built:
         raise InputError("it was saved before it was built; begin it with keras.Input(shape)")
     if len(model.inputs) != 1 or len(model.outputs) != 1:
@@ -60,89 +142,12 @@ def fitted(model: Any, job: Describe) -> Any:
             f"it has {len(model.inputs)} inputs and {len(model.outputs)} outputs;"
             " it needs one of each"
         )
-    model = _taking(model, job.shape)
-    shape = tuple(model.outputs[0].shape[1:])
-    if len(shape) == 1 and shape[0] < job.classes and job.extend:
-        model = _extended(model, job.classes)
-    elif shape != (job.classes,):
-        given = f"{shape[0]} outputs" if len(shape) == 1 else f"an output of shape {shape}"
-        raise InputError(
-            f"it has {given} and the data has {job.classes} classes;"
-            f" end it with Dense({job.classes})"
-        )
-    ending = _activation(trace(model)[-1])
-    if ending == "sigmoid":
-        raise InputError("it ends in a sigmoid; end it in a softmax, or with no activation")
-    if ending == "softmax":
-        return model
-    return keras.Model(
-        model.inputs[0],
-        keras.layers.Softmax(name=f"softmax_after_{len(model.layers)}")(model.outputs[0]),
-    )
+    if not all(np.isfinite(weight).all() for weight in model.get_weights()):
+        raise InputError("it has weights that are NaN or infinite")
 
 
-def _activation(node: Node) -> Any:
-    return "softmax" if node.kind == "Softmax" else node.config.get("activation")
-
-
-def _taking(model: Any, shape: tuple[int, ...]) -> Any:
-    given = model.inputs[0]
-    own = tuple(given.shape[1:])
-    if own == shape and given.shape[0] is None and given.dtype == "float32":
-        return model
-    x = keras.Input(shape)
-    for candidate in (shape, (*shape, 1)):
-        if len(own) == len(candidate):
-            own = tuple(length or other for length, other in zip(own, candidate, strict=True))
-    same_axes = [n for n in own if n != 1] == [n for n in shape if n != 1]
-    from_table = len(shape) == 1 and None not in own and math.prod(own) == shape[0]
-    if not same_axes and not from_table:
-        raise InputError(
-            f"it takes rows of shape {tuple(given.shape[1:])} and the data's have shape {shape};"
-            f" begin it with keras.Input({shape}), or leave columns out with --drop"
-        )
-    rows = (
-        x if own == shape else keras.layers.Reshape(own, name=f"reshape_for_{len(model.layers)}")(x)
-    )
-    # Calling the layers afresh frees them from the first input's batch size and type.
-    if isinstance(model, keras.Sequential):
-        for layer in model.layers:
-            rows = layer(rows)
-    else:
-        rows = model._run_through_graph(
-            keras.tree.pack_sequence_as(model.input, [rows]), operation_fn=lambda layer: layer
-        )
-    return keras.Model(x, keras.tree.flatten(rows)[0])
-
-
-def _extended(model: Any, classes: int) -> Any:
-    """The model with more classes, which start unlikely, so that its predictions stay the same."""
-    nodes = trace(model)
-    last = nodes[-1] if nodes[-1].weights else nodes[nodes[-1].inputs[0] - 1]
-    if last.kind != "Dense":
-        raise InputError(
-            "the data has new classes, and only a closing Dense layer can grow for them"
-        )
-    grown = [model.weights[index] for index in last.weights]
-
-    def copy(layer: Any) -> Any:
-        config = layer.get_config()
-        if any(weight is grown[0] for weight in getattr(layer, "weights", [])):
-            config["units"] = classes
-        return type(layer).from_config(config)
-
-    weights = model.get_weights()
-    for index, handicap in zip(last.weights, (0.0, _NEW_CLASS_HANDICAP), strict=False):
-        old = weights[index]
-        new = np.repeat(old.mean(-1, keepdims=True) - handicap, classes - old.shape[-1], -1)
-        weights[index] = np.concatenate([old, new], -1)
-    larger = keras.models.clone_model(model, clone_function=copy, recursive=True)
-    larger.set_weights(weights)
-    return larger
-
-
-def check_tokens(architecture: Architecture, job: Describe) -> None:
-    for node in architecture.nodes:
+def check_tokens(nodes: list[Node], job: Describe) -> None:
+    for node in nodes:
         if node.kind == "Embedding" and not job.vocabulary:
             raise InputError(
                 f"its layer {node.name} takes token numbers, and the data holds measurements,"

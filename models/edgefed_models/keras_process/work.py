@@ -1,14 +1,17 @@
 """What each job does."""
 
+from typing import Any
+
 import keras
 import msgspec
 
 from edgefed_common.layout import flatten
+from edgefed_common.toolchain import Demands
 from edgefed_models import layers
 from edgefed_models.architecture import Blueprint
 from edgefed_models.jobs import Convert, Describe, Job
-from edgefed_models.keras_process import built_in, converter, own_model
-from edgefed_models.keras_process.describe import describe
+from edgefed_models.keras_process import built_in, converter, model_input, model_output, own_model
+from edgefed_models.keras_process.describe import describe, trace
 
 
 def do(job: Job) -> bytes:
@@ -18,15 +21,27 @@ def do(job: Job) -> bytes:
         case Describe():
             return msgspec.msgpack.encode(_blueprint(job))
         case Convert():
-            return converter.inference_file(own_model.load(job.keras))
+            return converter.inference_file(own_model.load(job.keras)[0])
 
 
 def _blueprint(job: Describe) -> Blueprint:
-    model = own_model.fitted(own_model.load(job.file), job) if job.file else built_in.build(job)
+    model, demands = _fitted(job) if job.file else (built_in.build(job), Demands())
     own_model.check_size(model)
     architecture, content = describe(model, job.loss, random_start=not job.file)
-    own_model.check_tokens(architecture, job)
     converted = b""
     if unknown := layers.unsupported(architecture, training=False):
         converted = converter.evaluation_graph(model, architecture.layout, unknown)
-    return Blueprint(architecture, content, flatten(model.get_weights()).tobytes(), converted)
+    weights = flatten(model.get_weights()).tobytes()
+    return Blueprint(architecture, content, weights, converted, demands)
+
+
+def _fitted(job: Describe) -> tuple[Any, Demands]:
+    """A user's model, taking the data's scaled rows and giving a probability for each class."""
+    model, notices = own_model.load(job.file)
+    own_model.check_usable(model)
+    model = model_input.with_shape(model, job.shape)
+    own_model.check_tokens(trace(model), job)
+    model, demands = model_input.with_scaling(model, job)
+    return model_output.with_probabilities(model, job), msgspec.structs.replace(
+        demands, notices=notices
+    )

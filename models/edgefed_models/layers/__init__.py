@@ -4,34 +4,43 @@ With constant weights they become the operators that inference runtimes expect. 
 are inputs, they become matrix products and slices, which XNNPACK runs and which have gradients.
 """
 
-from collections.abc import Callable
+import math
 
 from edgefed_models.architecture import Architecture, Node
 from edgefed_models.graph.symbol import Symbol, constant, placeholder
-from edgefed_models.layers import activations, basic, normalization, recurrent, spatial
-from edgefed_models.layers.call import Call, Training, UnsupportedError
-
-__all__ = ["Training", "logits", "unsupported"]
-
-_LAYERS: dict[str, Callable[[Call], Symbol]] = (
-    activations.LAYERS | basic.LAYERS | normalization.LAYERS | recurrent.LAYERS | spatial.LAYERS
+from edgefed_models.layers import (
+    activations,
+    arithmetic,
+    basic,
+    normalization,
+    recurrent,
+    scaling,
+    slicing,
+    spatial,
 )
+from edgefed_models.layers.call import Call, Lowering, Training, UnsupportedError
+
+__all__ = ["LAYERS", "Training", "output", "unsupported"]
+
+_FAMILIES = (activations, arithmetic, basic, normalization, recurrent, scaling, slicing, spatial)
+LAYERS: dict[str, Lowering] = {
+    kind: lowering for family in _FAMILIES for kind, lowering in family.LAYERS.items()
+}
 
 
-def logits(
+def output(
     architecture: Architecture, x: Symbol, weights: list[Symbol], training: Training | None = None
 ) -> Symbol:
-    """The model's output before its closing activation."""
     values = [x]
     for node in architecture.nodes:
         inputs = [values[index] for index in node.inputs]
         values.append(_lower(node, inputs, [weights[index] for index in node.weights], training))
         _attribute(values[-1], node.name)
-    return values[-1].inputs[0]
+    return values[-1]
 
 
-def _attribute(output: Symbol, layer: str) -> None:
-    pending = [output]
+def _attribute(result: Symbol, layer: str) -> None:
+    pending = [result]
     while pending:
         tensor = pending.pop()
         if not tensor.layer:
@@ -57,13 +66,12 @@ def unsupported(architecture: Architecture, *, training: bool) -> tuple[str, ...
 def _lower(
     node: Node, inputs: list[Symbol], weights: list[Symbol], training: Training | None
 ) -> Symbol:
-    if node.kind not in _LAYERS:
+    if node.kind not in LAYERS:
         raise UnsupportedError
     if node.obstacle:
         raise UnsupportedError(node.obstacle)
-    call = Call(node, node.config, inputs, weights, training)
-    call.require(data_format="channels_last", quantization_config=None, lora_rank=None)
-    if training:
-        call.require(**{key: None for key in node.config if key.endswith("_constraint")})
-        call.require(activity_regularizer=None)
-    return _LAYERS[node.kind](call).reshape(inputs[0].shape[0], *node.shape)
+    result = LAYERS[node.kind](Call(node, node.config, inputs, weights, training))
+    shape = (inputs[0].shape[0], *node.shape)
+    if result.size != math.prod(shape):
+        raise UnsupportedError("a result that mixes the rows of a batch")
+    return result.reshape(*shape)

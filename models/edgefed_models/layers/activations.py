@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from edgefed_models.graph.symbol import Symbol
-from edgefed_models.layers.call import Call, UnsupportedError
+from edgefed_models.layers.call import Call, Lowering, UnsupportedError
 
 
 def _softplus(x: Symbol) -> Symbol:
@@ -52,16 +52,11 @@ def activate(x: Symbol, name: Any) -> Symbol:
 
 
 def _relu(call: Call) -> Symbol:
-    call.require(threshold=0)
-    if call.config["negative_slope"]:
-        call.require(max_value=None)
-        return _leaky_relu(call)
-    limit = call.config["max_value"]
-    if limit is None:
-        return call.x.map("RELU")
-    if limit == 6:
+    limit, leaks = call.config["max_value"], call.config["negative_slope"]
+    if limit == 6 and not leaks:
         return call.x.map("RELU6")
-    return call.x.map("RELU") - (call.x - float(limit)).map("RELU")
+    y = _leaky_relu(call) if leaks else call.x.map("RELU")
+    return y if limit is None else y - (call.x - float(limit)).map("RELU")
 
 
 def _leaky_relu(call: Call) -> Symbol:
@@ -73,11 +68,23 @@ def _softmax(call: Call) -> Symbol:
     return call.x.map("SOFTMAX")
 
 
-LAYERS: dict[str, Callable[[Call], Symbol]] = {
-    "Activation": lambda call: activate(call.x, call.config["activation"]),
-    "ReLU": _relu,
-    "LeakyReLU": _leaky_relu,
-    "PReLU": lambda call: call.x.map("RELU") - call.weights[0] * (-call.x).map("RELU"),
-    "ELU": lambda call: _elu(call.x, call.config["alpha"]),
-    "Softmax": _softmax,
+def _prelu(call: Call) -> Symbol:
+    return call.x.map("RELU") - call.weights[0] * (-call.x).map("RELU")
+
+
+LAYERS = {
+    "Activation": Lowering(lambda call: activate(call.x, call.config["activation"]), "activation"),
+    "ReLU": Lowering(_relu, "max_value negative_slope"),
+    "LeakyReLU": Lowering(_leaky_relu, "negative_slope"),
+    "PReLU": Lowering(_prelu, "shared_axes"),
+    "ELU": Lowering(lambda call: _elu(call.x, call.config["alpha"]), "alpha"),
+    "Softmax": Lowering(_softmax, "axis"),
+    "keras.ops Softmax": Lowering(_softmax, "axis"),
+    "keras.ops Relu": Lowering(lambda call: call.x.map("RELU")),
+    "keras.ops Relu6": Lowering(lambda call: call.x.map("RELU6")),
+    "keras.ops Sigmoid": Lowering(lambda call: call.x.map("LOGISTIC")),
+    "keras.ops Tanh": Lowering(lambda call: call.x.map("TANH")),
+    "keras.ops Abs": Lowering(lambda call: call.x.map("ABS")),
+    "keras.ops Absolute": Lowering(lambda call: call.x.map("ABS")),
+    "keras.ops Square": Lowering(lambda call: call.x * call.x),
 }

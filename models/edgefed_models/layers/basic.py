@@ -1,16 +1,13 @@
-"""Dense, embedding, dropout, merging and reshaping layers."""
+"""Dense, embedding, dropout and reshaping layers."""
 
-import functools
 import math
-import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from edgefed_common.plan import Dropout
-from edgefed_models.graph.symbol import Symbol, apply, concatenate, constant, matmul, total
+from edgefed_models.graph.symbol import Symbol, apply, constant, matmul
 from edgefed_models.layers.activations import activate
-from edgefed_models.layers.call import Call, UnsupportedError
+from edgefed_models.layers.call import Call, Lowering, UnsupportedError
 
 
 def affine(x: Symbol, kernel: Symbol, bias: Symbol | None) -> Symbol:
@@ -32,7 +29,6 @@ def _dense(call: Call) -> Symbol:
 
 
 def _embedding(call: Call) -> Symbol:
-    call.require(mask_zero=False)
     table = call.weights[0]
     return apply("GATHER", [table, call.x.map("CAST")], (*call.x.shape, table.shape[1]))
 
@@ -44,8 +40,6 @@ def _dropout(call: Call) -> Symbol:
     shape = x.shape[1:]
     if call.node.kind.startswith("Spatial"):
         shape = (*[1] * (len(shape) - 1), shape[-1])
-    else:
-        call.require(noise_shape=None)
     start = sum(math.prod(earlier.shape) for earlier in training.dropouts)
     training.dropouts.append(Dropout(call.node.name, shape, call.config["rate"]))
     if not training.keep:
@@ -53,34 +47,37 @@ def _dropout(call: Call) -> Symbol:
     return x * training.keep.slice(1, start, start + math.prod(shape)).reshape(-1, *shape)
 
 
-def _merged(call: Call) -> list[Symbol]:
-    if len({len(tensor.shape) for tensor in call.inputs}) > 1:
-        raise UnsupportedError("inputs of unequal rank")
-    return call.inputs
+def _activity_regularization(call: Call) -> Symbol:
+    call.penalize(call.x, call.config)
+    return call.x
 
 
-def _rescaling(call: Call) -> Symbol:
-    scale, offset = call.config["scale"], call.config["offset"]
-    if isinstance(scale, dict) or isinstance(offset, dict):
-        raise UnsupportedError("an array as its scale or offset")
-    return call.x * constant(scale) + constant(offset)
+def _transpose(call: Call) -> Symbol:
+    given = call.config["axes"]
+    if not given or given[0]:
+        raise UnsupportedError(f"axes={given}")
+    return call.x.transpose(*(axis % len(given) for axis in given))
 
 
-LAYERS: dict[str, Callable[[Call], Symbol]] = {
-    "Dense": _dense,
-    "Embedding": _embedding,
-    "Dropout": _dropout,
-    "SpatialDropout1D": _dropout,
-    "SpatialDropout2D": _dropout,
-    "Add": lambda call: total(_merged(call)),
-    "Subtract": lambda call: functools.reduce(operator.sub, _merged(call)),
-    "Multiply": lambda call: functools.reduce(operator.mul, _merged(call)),
-    "Average": lambda call: total(_merged(call)) * (1 / len(call.inputs)),
-    "Concatenate": lambda call: concatenate(call.inputs, call.config["axis"]),
-    "Rescaling": _rescaling,
-    "Permute": lambda call: call.x.transpose(0, *call.config["dims"]),
-    # Every layer's result is reshaped to the shape that Keras gives it.
-    "Flatten": lambda call: call.x,
-    "Reshape": lambda call: call.x,
-    "Identity": lambda call: call.x,
+# Every layer's result is reshaped to the shape that Keras gives it, so these have nothing to do.
+RESHAPES = {
+    "Flatten": "",
+    "Identity": "",
+    "Reshape": "target_shape",
+    "keras.ops Cast": "",
+    "keras.ops ExpandDims": "axis",
+    "keras.ops Reshape": "newshape",
+    "keras.ops Squeeze": "axis",
+}
+
+LAYERS = {
+    "Dense": Lowering(_dense, "units activation use_bias"),
+    "Embedding": Lowering(_embedding, "input_dim output_dim"),
+    "Dropout": Lowering(_dropout, "rate"),
+    "SpatialDropout1D": Lowering(_dropout, "rate"),
+    "SpatialDropout2D": Lowering(_dropout, "rate"),
+    "ActivityRegularization": Lowering(_activity_regularization, "l1 l2"),
+    "Permute": Lowering(lambda call: call.x.transpose(0, *call.config["dims"]), "dims"),
+    "keras.ops Transpose": Lowering(_transpose, "axes"),
+    **{kind: Lowering(lambda call: call.x, options) for kind, options in RESHAPES.items()},
 }

@@ -1,11 +1,13 @@
 """What a layer is given when it is turned into operators."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgefed_common.plan import Dropout
 from edgefed_models.architecture import Node
-from edgefed_models.graph.symbol import Symbol
+from edgefed_models.graph.symbol import Symbol, sign
+from edgefed_models.layers.options import refused_option
 
 
 class UnsupportedError(Exception):
@@ -23,6 +25,8 @@ class Training:
     dropouts: list[Dropout] = field(default_factory=list)
     updates: dict[Symbol, Symbol] = field(default_factory=dict)
     """New values for tensors that are not trained by gradient."""
+    slopes: list[tuple[Symbol, Symbol]] = field(default_factory=list)
+    """Each output that has a penalty, with that penalty's gradient for it."""
 
 
 @dataclass
@@ -37,13 +41,39 @@ class Call:
     def x(self) -> Symbol:
         return self.inputs[0]
 
-    def require(self, **settings: Any) -> None:
-        """Refuse the layer unless each of these settings, where it has it, has the given value."""
-        for key, value in settings.items():
-            given = self.config.get(key, value)
-            if given != value:
-                raise UnsupportedError(key if isinstance(given, dict) else f"{key}={given}")
+    def check_options(self, honoured: str) -> None:
+        if option := refused_option(self.config, honoured.split(), bool(self.training)):
+            raise UnsupportedError(option)
 
     def require_last_axis(self) -> None:
         if self.config["axis"] not in (-1, [-1], len(self.x.shape) - 1, [len(self.x.shape) - 1]):
             raise UnsupportedError(f"axis={self.config['axis']}")
+
+    def penalize_activity(self, output: Symbol) -> None:
+        if regularizer := self.config.get("activity_regularizer"):
+            self.penalize(output, regularizer["config"])
+
+    def penalize(self, output: Symbol, penalty: Mapping[str, float]) -> None:
+        """Add `l1 · |output| + l2 · output²`, summed over a row, to the loss of the mean row."""
+        if not self.training:
+            return
+        present = self.training.present.reshape(-1, 1)
+        share, rows = present / present.sum(0), output.reshape(present.size, -1)
+        if l1 := penalty.get("l1"):
+            self.training.slopes.append((rows, sign(rows) * (share * l1)))
+        if l2 := penalty.get("l2"):
+            self.training.slopes.append((rows, rows * (share * (2 * l2))))
+
+
+class Lowering(NamedTuple):
+    """How one kind of layer becomes operators."""
+
+    function: Callable[[Call], Symbol]
+    honoured: str = ""
+    """The options that the function follows, or that the shapes of its tensors already show."""
+
+    def __call__(self, call: Call) -> Symbol:
+        call.check_options(self.honoured)
+        output = self.function(call)
+        call.penalize_activity(output)
+        return output

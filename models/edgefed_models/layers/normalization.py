@@ -1,9 +1,7 @@
-"""Batch, layer and fixed normalisation."""
+"""Batch and layer normalisation."""
 
-from collections.abc import Callable
-
-from edgefed_models.graph.symbol import Symbol, binary, constant
-from edgefed_models.layers.call import Call, UnsupportedError
+from edgefed_models.graph.symbol import Symbol, constant
+from edgefed_models.layers.call import Call, Lowering, UnsupportedError
 
 
 def _scale_and_shift(call: Call) -> tuple[Symbol, Symbol]:
@@ -14,7 +12,6 @@ def _scale_and_shift(call: Call) -> tuple[Symbol, Symbol]:
 
 def _batch_normalization(call: Call) -> Symbol:
     call.require_last_axis()
-    call.require(renorm=False)
     gamma, beta = _scale_and_shift(call)
     moving_mean, moving_variance = call.weights[-2:]
     epsilon, training = float(call.config["epsilon"]), call.training
@@ -47,7 +44,6 @@ def _batch_normalization(call: Call) -> Symbol:
 
 
 def _layer_normalization(call: Call) -> Symbol:
-    call.require(rms_scaling=False)
     rank, given = len(call.x.shape), call.config["axis"]
     axes = sorted(axis % rank for axis in (given if isinstance(given, list) else [given]))
     if axes != list(range(rank - len(axes), rank)):
@@ -58,16 +54,7 @@ def _layer_normalization(call: Call) -> Symbol:
     return centred * (variance + float(call.config["epsilon"])).map("RSQRT") * gamma + beta
 
 
-def _normalization(call: Call) -> Symbol:
-    call.require_last_axis()
-    call.require(invert=False, mean=None)
-    mean, variance = call.weights[:2]
-    factor = binary("MAXIMUM", variance, 1e-14).map("RSQRT")
-    return call.x * factor + -mean * factor
-
-
-LAYERS: dict[str, Callable[[Call], Symbol]] = {
-    "BatchNormalization": _batch_normalization,
-    "LayerNormalization": _layer_normalization,
-    "Normalization": _normalization,
+LAYERS = {
+    "BatchNormalization": Lowering(_batch_normalization, "axis momentum epsilon center scale"),
+    "LayerNormalization": Lowering(_layer_normalization, "axis epsilon center scale"),
 }

@@ -1,21 +1,19 @@
 """Recurrent layers, unrolled over time. A state of None is the zero state before the first step."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
 from edgefed_models.graph.symbol import Symbol, concatenate
 from edgefed_models.layers.activations import activate
 from edgefed_models.layers.basic import affine, bias_of
-from edgefed_models.layers.call import Call, UnsupportedError
+from edgefed_models.layers.call import Call, Lowering, UnsupportedError
 
 _MAX_STEPS = 1000
 
 
 def _projected_steps(call: Call, bias: Symbol | None) -> list[Symbol]:
     """Each step's input times the kernel, all from one product."""
-    call.require(stateful=False, return_state=False)
-    if call.training and call.node.trains:
-        call.require(dropout=0, recurrent_dropout=0)
     rows, steps, _ = call.x.shape
     if steps > _MAX_STEPS:
         raise UnsupportedError(f"more than {_MAX_STEPS:,} steps")
@@ -75,30 +73,46 @@ def _simple(call: Call) -> list[Symbol]:
 
 
 _CELLS = {"LSTM": _lstm, "GRU": _gru, "SimpleRNN": _simple}
+_OPTIONS = (
+    "units activation recurrent_activation use_bias reset_after return_sequences go_backwards"
+)
+_MERGES: dict[str, Callable[[Symbol, Symbol], list[Symbol]]] = {
+    "concat": lambda forward, backward: [forward, backward],
+    "sum": lambda forward, backward: [forward + backward],
+    "ave": lambda forward, backward: [(forward + backward) * 0.5],
+    "mul": lambda forward, backward: [forward * backward],
+}
 
 
-def _recurrent(call: Call) -> Symbol:
+def _outputs(kind: str, call: Call) -> list[Symbol]:
+    """Those that the layer returns, in the order in which it computes them."""
     if len(call.inputs) > 1:
         raise UnsupportedError("an initial state")
-    outputs = _CELLS[call.node.kind](call)
-    return concatenate(outputs, 1) if call.config["return_sequences"] else outputs[-1]
+    outputs = _CELLS[kind](call)
+    return outputs if call.config["return_sequences"] else outputs[-1:]
 
 
 def _bidirectional(call: Call) -> Symbol:
-    call.require(merge_mode="concat")
-    half = len(call.weights) // 2
-    directions = []
-    for key, weights in (("layer", call.weights[:half]), ("backward_layer", call.weights[half:])):
+    if call.config["merge_mode"] not in _MERGES:
+        raise UnsupportedError(f"merge_mode={call.config['merge_mode']}")
+    weights, directions = iter(call.weights), []
+    for key in ("layer", "backward_layer"):
         kind, config = call.config[key]["class_name"], call.config[key]["config"]
-        if kind not in _CELLS or len(call.inputs) > 1:
+        if kind not in _CELLS:
             raise UnsupportedError(kind)
-        outputs = _CELLS[kind](replace(call, config=config, weights=weights))
-        directions.append(outputs if config["return_sequences"] else outputs[-1:])
+        own = list(itertools.islice(weights, 3 if config["use_bias"] else 2))
+        inner = replace(call, config=config, weights=own)
+        inner.check_options(_OPTIONS)
+        directions.append(_outputs(kind, inner))
+        for output in directions[-1]:
+            inner.penalize_activity(output)
     forward, backward = directions
+    merge = _MERGES[call.config["merge_mode"]]
     pairs = zip(forward, reversed(backward), strict=True)
-    return concatenate([output for pair in pairs for output in pair], 1)
+    return concatenate([part for pair in pairs for part in merge(*pair)], 1)
 
 
-LAYERS: dict[str, Callable[[Call], Symbol]] = dict.fromkeys(_CELLS, _recurrent) | {
-    "Bidirectional": _bidirectional
+_RECURRENT = Lowering(lambda call: concatenate(_outputs(call.node.kind, call), 1), _OPTIONS)
+LAYERS = dict.fromkeys(_CELLS, _RECURRENT) | {
+    "Bidirectional": Lowering(_bidirectional, "layer backward_layer merge_mode")
 }

@@ -1,14 +1,13 @@
 """Convolutions and pooling over one or two axes."""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from edgefed_models.graph.symbol import Symbol, binary, concatenate, constant, resized, total
 from edgefed_models.layers.activations import activate
 from edgefed_models.layers.basic import affine, bias_of
-from edgefed_models.layers.call import Call
+from edgefed_models.layers.call import Call, Lowering
 from edgefed_models.layers.stencil import Stencil
 
 _BELOW_ALL = -1e30
@@ -81,7 +80,6 @@ def _convolve_channels(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol 
 
 
 def _convolution(call: Call) -> Symbol:
-    call.require(groups=1)
     y = _convolve(call.x, _window(call), call.weights[0], bias_of(call))
     return activate(y, call.config["activation"])
 
@@ -133,14 +131,16 @@ def _zero_padding(call: Call) -> Symbol:
     return x
 
 
-_KINDS: dict[str, Callable[[Call], Symbol]] = {
-    "Conv": _convolution,
-    "DepthwiseConv": _depthwise,
-    "SeparableConv": _separable,
-    "MaxPooling": _max_pooling,
-    "AveragePooling": _average_pooling,
-    "GlobalMaxPooling": functools.partial(_global_pooling, "REDUCE_MAX"),
-    "GlobalAveragePooling": functools.partial(_global_pooling, "MEAN"),
-    "ZeroPadding": _zero_padding,
+_CONVOLUTION = "kernel_size strides padding dilation_rate activation use_bias"
+_POOLING = "pool_size strides padding"
+_KINDS = {
+    "Conv": Lowering(_convolution, f"{_CONVOLUTION} filters"),
+    "DepthwiseConv": Lowering(_depthwise, f"{_CONVOLUTION} depth_multiplier"),
+    "SeparableConv": Lowering(_separable, f"{_CONVOLUTION} depth_multiplier filters"),
+    "MaxPooling": Lowering(_max_pooling, _POOLING),
+    "AveragePooling": Lowering(_average_pooling, _POOLING),
+    "GlobalMaxPooling": Lowering(functools.partial(_global_pooling, "REDUCE_MAX"), "keepdims"),
+    "GlobalAveragePooling": Lowering(functools.partial(_global_pooling, "MEAN"), "keepdims"),
+    "ZeroPadding": Lowering(_zero_padding, "padding"),
 }
-LAYERS = {f"{kind}{rank}D": lower for kind, lower in _KINDS.items() for rank in (1, 2)}
+LAYERS = {f"{kind}{rank}D": lowering for kind, lowering in _KINDS.items() for rank in (1, 2)}
