@@ -6,7 +6,6 @@ import threading
 from contextlib import suppress
 
 import msgspec
-from aiohttp import web
 
 from edgefed.local.fleet import free_ports, wait_until
 from edgefed_agent import link
@@ -19,6 +18,7 @@ from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.fleet.links import Links
 from edgefed_server.fleet.port import fleet_app, tls_context
+from edgefed_server.listener import Listener
 from edgefed_server.state import ServerState
 
 PATIENCE_S = 120
@@ -54,20 +54,16 @@ class Background:
 class Port:
     """The real fleet port, without the rest of the daemon."""
 
-    def __init__(self, folder, background):
+    def __init__(self, folder, background, most_served=64):
         self.state = ServerState.create(folder, ServerConfig(fleet_port=free_ports(1)[0]))
         self.links = Links()
         self._background = background
-        self._runner = web.AppRunner(fleet_app(self.state.store, self.links), shutdown_timeout=0.1)
-        background.finish(self._listen())
-
-    async def _listen(self):
-        await self._runner.setup()
-        port, tls = self.state.config.fleet_port, tls_context(self.state)
-        await web.TCPSite(self._runner, "127.0.0.1", port, ssl_context=tls).start()
+        app, tls = fleet_app(self.state.store, self.links), tls_context(self.state)
+        self.listener = Listener(app, most_served, tls)
+        background.finish(self.listener.open("127.0.0.1", self.state.config.fleet_port))
 
     def close(self):
-        self._background.finish(self._runner.cleanup())
+        self._background.finish(self.listener.close())
 
     def grid(self):
         return FleetGrid(self.links, self._background.loop)
@@ -134,12 +130,14 @@ class Brake:
 
 
 class Wire:
-    """A TCP relay to a loopback port, which a test can cut or make fall silent."""
+    """A TCP relay to a loopback port, which a test can cut, hold up or make fall silent."""
 
     def __init__(self, background, target_port):
         self.silent = False
         self.bytes_per_second = None
-        self.connections = 0
+        self.flowing = threading.Event()
+        self.flowing.set()
+        self.connections = self.relayed_bytes = 0
         self._background, self._target_port, self._writers = background, target_port, []
         self._server = background.finish(asyncio.start_server(self._relay, "127.0.0.1", 0))
         self.port = self._server.sockets[0].getsockname()[1]
@@ -165,7 +163,10 @@ class Wire:
     async def _copy(self, reader, writer):
         with suppress(OSError):
             while chunk := await reader.read(16384):
+                while not self.flowing.is_set():
+                    await asyncio.sleep(0.01)
                 if not self.silent:
+                    self.relayed_bytes += len(chunk)
                     writer.write(chunk)
                 if self.bytes_per_second:
                     await asyncio.sleep(len(chunk) / self.bytes_per_second)

@@ -1,7 +1,8 @@
-"""The short forms of the soak test and of the many-connections benchmark."""
+"""The short forms of the benchmarks of a running server."""
 
 import pytest
 
+from edgefed.bench import strangers
 from edgefed.bench.connections import measure
 from edgefed.bench.soak import soak
 
@@ -23,3 +24,9 @@ def test_many_agents_stay_through_rounds_a_reconnect_and_a_restart():
     figures = measure(20)
     assert (figures["agents_lost"], figures["replies_lost"]) == (0, 0)
     assert [phase["rounds"] for phase in figures["phases"]] == [10, 10, 1]
+
+
+@pytest.mark.programs("prlimit")
+def test_training_and_downloads_go_on_among_more_strangers_than_the_server_has_files():
+    crowds = strangers.measure(200, server_files=256)["strangers"]
+    assert [crowd["rounds_with_every_agent"] for crowd in crowds] == [20, 20]

@@ -70,6 +70,25 @@ def test_work_that_nobody_waits_for_is_cancelled_and_the_next_is_not(port, backg
     assert ask(port.grid(), {PI: b"short"}) == {PI: b"short"}
 
 
+@pytest.mark.slow
+def test_a_slow_link_gathers_no_backlog_of_requests_that_nobody_waits_for(port, background, wire):
+    arrived = []
+
+    def respond(message_type, body):
+        arrived.append(body[:1])
+        return b"done"
+
+    Agent(background, wire.reroute(joined(port.state, "pi")), respond)
+    port.wait_online("pi")
+    wire.flowing.clear()
+    for mark in (b"1", b"2", b"3", b"4"):
+        assert ask(port.grid(), {PI: mark * 500_000}, timeout=0.2) == {}
+    wire.flowing.set()
+    assert ask(port.grid(), {PI: b"5"}) == {PI: b"done"}
+    assert wire.relayed_bytes < 600_000
+    assert arrived == [b"1", b"5"], "the first still delivers its attachments"
+
+
 def test_a_cut_fails_the_request_without_a_deadline_and_the_agent_comes_back(
     port, background, wire, threads
 ):

@@ -13,6 +13,7 @@ from edgefed_common.errors import InputError
 from edgefed_server.events import RoundDone
 from edgefed_server.provider.mqtt import MqttSink, announce
 from edgefed_server.records import RoundRecord
+from tests.fleet.stage import Background, Wire
 from tests.publishing.models import command, finished_run, free_port, model, until
 
 pytestmark = pytest.mark.programs("mosquitto")
@@ -74,14 +75,20 @@ def stack():
 
 
 @pytest.fixture
+def background():
+    with closing(Background()) as loop:
+        yield loop
+
+
+@pytest.fixture
 def broker(tmp_path, stack):
     return Broker(tmp_path, stack)
 
 
 @pytest.fixture
-def sink(registry, stack):
+def sink(state, registry, stack):
     def start(url):
-        started = stack.enter_context(closing(MqttSink(url, registry)))
+        started = stack.enter_context(closing(MqttSink(url, registry, state.fingerprint())))
         started.start()
         return started
 
@@ -133,6 +140,26 @@ def test_a_broker_that_hangs_holds_up_nothing(broker, sink):
     heard(messages, "edgefed/training", round=999)
 
 
+def test_the_will_of_an_old_connection_never_marks_a_live_server_offline(broker, sink, background):
+    broker.start()
+    messages = broker.subscribe()
+    with closing(Wire(background, broker.port)) as wire:
+        sink(f"mqtt://127.0.0.1:{wire.port}")._client._reconnect_on_failure = False
+        heard(messages, "edgefed/server", online=True)
+        wire.silent = True  # The power is cut, and the broker has yet to notice.
+        running = sink(broker.url)
+        running.device("pi", online=True)
+        heard(messages, "edgefed/devices/pi")
+    running.device("later", online=True)
+    heard(messages, "edgefed/devices/later")
+    states = until(lambda: online_states(messages)[2:] and online_states(messages))
+    assert states == [True, False, True]
+
+
+def online_states(messages):
+    return [json.loads(m.payload)["online"] for m in messages if m.topic == "edgefed/server"]
+
+
 def test_a_password_is_sent_and_a_wrong_one_is_reported(broker, sink, tmp_path, caplog):
     passwords = tmp_path / "passwords"
     subprocess.run(["mosquitto_passwd", "-c", "-b", passwords, "pi", "p@ss/1"], check=True)
@@ -180,5 +207,5 @@ def test_a_command_announces_for_itself_when_no_daemon_runs(broker, state, regis
 )
 def test_a_wrong_url_is_refused_without_repeating_its_password(registry, url):
     with pytest.raises(InputError, match="give the MQTT broker as") as refusal:
-        MqttSink(url, registry)
+        MqttSink(url, registry, b"server")
     assert "secret" not in str(refusal.value)

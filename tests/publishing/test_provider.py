@@ -59,6 +59,15 @@ def test_an_etag_that_a_proxy_weakened_still_revalidates(provider):
     assert provider.curl(BIG, If_None_Match=f'"other", W/{etag}').status == 304
 
 
+def test_if_match_gets_only_the_file_that_it_names(provider, registry):
+    etag = provider.curl(BIG).headers["ETag"]
+    for wanted, status in ((etag, 206), ("*", 206), (f'"a", {etag}', 206), (f"W/{etag}", 412)):
+        assert provider.curl(BIG, Range="bytes=100-", If_Match=wanted).status == status
+    registry.publish("pets", model(2))
+    refused = provider.curl(BIG, Range="bytes=100-", If_Match=etag, If_None_Match="*")
+    assert (refused.status, refused.body) == (412, b"")
+
+
 def test_a_resume_across_a_publish_starts_again(provider, registry):
     etag = provider.curl(BIG).headers["ETag"]
     rest = provider.curl(BIG, Range="bytes=100-", If_Range=etag)

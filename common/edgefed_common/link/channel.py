@@ -1,6 +1,7 @@
 """Frames in and out of a WebSocket, with heartbeats. Both ends use it."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
@@ -14,6 +15,8 @@ BEAT_S = 8.0
 SILENCE_S = 24.0
 """aiohttp's `heartbeat`: after this long without a byte it pings, and waits half as long again."""
 
+_SIGNS_OF_LIFE = (WSMsgType.PING, WSMsgType.PONG)
+
 Incoming = TypeVar("Incoming")
 
 
@@ -22,7 +25,9 @@ class Socket(Protocol):
 
     async def send_bytes(self, data: bytes) -> None: ...
 
-    async def pong(self) -> None: ...
+    async def ping(self, message: bytes) -> None: ...
+
+    async def pong(self, message: bytes = b"") -> None: ...
 
 
 class LinkLostError(Exception):
@@ -33,11 +38,23 @@ class Channel(Generic[Incoming]):
     def __init__(self, socket: Any, decoder: msgspec.msgpack.Decoder[Incoming]) -> None:
         self._socket: Socket = socket
         self._decoder = decoder
+        self._pings: dict[bytes, asyncio.Event] = {}
 
     async def send(self, frame: ToAgent | ToServer) -> None:
         """A failure to send is not raised here: `frames` reports the loss of the link."""
         with suppress(OSError):
             await self._socket.send_bytes(msgspec.msgpack.encode(frame))
+
+    async def catch_up(self) -> None:
+        """Returns when the other end has read all that was sent, and this end all its answers.
+
+        The socket must have been opened without `autoping`, which would swallow the pong.
+        """
+        mark, answered = secrets.token_bytes(8), asyncio.Event()
+        self._pings[mark] = answered
+        with suppress(OSError):
+            await self._socket.ping(mark)
+        await answered.wait()
 
     async def frames(self) -> AsyncGenerator[Incoming, None]:
         """Every frame that arrives. It ends by raising LinkLostError."""
@@ -50,7 +67,11 @@ class Channel(Generic[Incoming]):
 
     async def _receive(self) -> Incoming:
         try:
-            message = await self._socket.receive()
+            while (message := await self._socket.receive()).type in _SIGNS_OF_LIFE:
+                if message.type is WSMsgType.PING:
+                    await self._socket.pong(message.data)
+                elif answered := self._pings.pop(bytes(message.data), None):
+                    answered.set()
         except OSError:
             raise LinkLostError("the connection closed") from None
         if message.type is WSMsgType.BINARY:

@@ -16,6 +16,7 @@ from edgefed_server.daemon.queue import RunQueue
 from edgefed_server.fleet.enrolment import hashed
 from edgefed_server.fleet.links import Links
 from edgefed_server.fleet.port import dismiss_unwelcome
+from edgefed_server.listener import welcome
 from edgefed_server.registry.catalog import check_name
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.state import ServerState
@@ -84,6 +85,7 @@ def _guarded(call: Call, expected: bytes) -> Callable[[web.Request], Awaitable[w
     async def handle(request: web.Request) -> web.Response:
         if not hmac.compare_digest(hashed(request.headers.get("Authorization", "")), expected):
             return web.Response(status=401, text="this call needs the server's admin secret")
+        welcome(request)
         try:
             result = await call(request)
         except EdgefedError as error:

@@ -9,7 +9,6 @@ import logging
 import os
 import resource
 import signal
-import ssl
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -37,6 +36,7 @@ from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.fleet.links import Links
 from edgefed_server.fleet.port import dismiss_unwelcome, fleet_app, tls_context
+from edgefed_server.listener import MOST_STRANGERS, Listener
 from edgefed_server.provider.mqtt import MqttSink
 from edgefed_server.provider.polls import POLLS, PollRecord
 from edgefed_server.provider.routes import provider_app
@@ -51,8 +51,8 @@ _RECHECK_S = 10.0
 _SIGHTINGS_S = 300.0
 _RETURN_S = 12.0
 """A little over an agent's longest pause between attempts to connect."""
-_IDLE_CONNECTION_S = 30.0
-_BACKLOG = 2048
+_FEW_STRANGERS = 64
+"""Agents and commands prove who they are at once. On the model port, all stay strangers."""
 
 
 class Daemon:
@@ -62,7 +62,8 @@ class Daemon:
         self._state, self._toolchain, self._holds_lock = state, toolchain, holds_lock
         self._registry = Registry(state.models_folder, state.signing_key)
         self._polls = PollRecord(state.path / POLLS)
-        self._mqtt = MqttSink(state.config.mqtt, self._registry) if state.config.mqtt else None
+        broker = state.config.mqtt
+        self._mqtt = MqttSink(broker, self._registry, state.fingerprint()) if broker else None
         self._links = Links(self._mqtt.device) if self._mqtt else Links()
         self._history = History(state.store)
         self._overview = Overview(state, self._history, self._polls, self._links, self._registry)
@@ -114,9 +115,13 @@ class Daemon:
         admin = web.Application()
         add_admin_calls(admin, state, queue, self._links, status)
         add_dashboard(admin, state, status, self._registry)
-        await _listen("fleet_port", fleet, config.host, config.fleet_port, tls_context(state))
-        await _listen("model_port", provider, config.host, config.model_port)
-        await _listen("admin_port", admin, config.admin_host, config.admin_port)
+        self._listeners = {
+            "fleet_port": (Listener(fleet, _FEW_STRANGERS, tls_context(state)), config.host),
+            "model_port": (Listener(provider, MOST_STRANGERS), config.host),
+            "admin_port": (Listener(admin, _FEW_STRANGERS), config.admin_host),
+        }
+        for setting, (listener, host) in self._listeners.items():
+            await _listen(setting, listener, host, getattr(config, setting))
         log.info("agents connect to %s", authority(config.advertise, config.fleet_port))
         log.info("models are at %s/v1/models/", config.model_url)
         log.info("the dashboard is at %s/", config.admin_url)
@@ -200,13 +205,9 @@ class Daemon:
         os._exit(0)
 
 
-async def _listen(
-    setting: str, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
-) -> None:
-    runner = web.AppRunner(app, access_log=None, keepalive_timeout=_IDLE_CONNECTION_S)
-    await runner.setup()
+async def _listen(setting: str, listener: Listener, host: str, port: int) -> None:
     try:
-        await web.TCPSite(runner, host, port, ssl_context=tls, backlog=_BACKLOG).start()
+        await listener.open(host, port)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise EdgefedError(

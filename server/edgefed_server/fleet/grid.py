@@ -11,9 +11,11 @@ from edgefed_common import messages
 from edgefed_common.flower import DirectGrid, FollowUp, body_of, content_of, no_follow_up
 from edgefed_common.link import frames
 from edgefed_server.fleet.links import Links, Outcome
+from edgefed_server.fleet.reply_limits import excess, limit_of
 
 _EXPORTING = (messages.CalibrateRequest.message_type, messages.ScoreRequest.message_type)
 _EXPORT_GRACE_S = 15.0
+_LONGEST_REASON = 1000
 
 
 class FleetGrid(DirectGrid):
@@ -73,14 +75,21 @@ class FleetGrid(DirectGrid):
         await self._released.wait()
         await asyncio.sleep(grace_s)
 
-    def _ask(self, request: Message) -> asyncio.Future[Outcome]:
+    async def _ask(self, request: Message) -> Outcome:
         link, body = self._links.of(request.metadata.dst_node_id), body_of(request)
-        if link and frames.fits(body, frames.LARGEST_REQUEST_BYTES):
-            return link.ask(request.metadata.message_type, body)
-        reason = "the request is too large for the link" if link else "it is offline"
-        failed: asyncio.Future[Outcome] = self._loop.create_future()
-        failed.set_result(frames.Failure(0, messages.UNREACHABLE, reason))
-        return failed
+        if not (link and frames.fits(body, frames.LARGEST_REQUEST_BYTES)):
+            reason = "the request is too large for the link" if link else "it is offline"
+            return frames.Failure(0, messages.UNREACHABLE, reason)
+        outcome = await link.ask(request.metadata.message_type, body)
+        if isinstance(outcome, frames.Failure):
+            return frames.Failure(0, outcome.code, outcome.reason[:_LONGEST_REASON])
+        limit = limit_of(request.metadata.message_type, len(body))
+        # Only a long reply has values enough to be worth counting, which takes a while.
+        if len(outcome.body) > limit.values and (
+            why := await asyncio.to_thread(excess, outcome.body, limit)
+        ):
+            return frames.Failure(0, 0, why)
+        return outcome
 
 
 def _reply(request: Message, outcome: Outcome) -> Message:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import aclosing
 
 import msgspec
@@ -29,7 +29,11 @@ _DUPLICATE = (
 
 
 class Link:
-    """One connection. An ask's id is never used again, so a late answer matches nothing."""
+    """One connection. An ask's id is never used again, so a late answer matches nothing.
+
+    What has been written cannot be taken back. So after an ask that nobody waits for any more,
+    later ones are held here until the agent has caught up, and a slow link gathers no backlog.
+    """
 
     def __init__(
         self,
@@ -45,23 +49,29 @@ class Link:
         self.description = frames.Description()
         self.closed: str | None = None
         """Why, once it is."""
+        self.awaited_since: float | None = None
+        """While an answer is waited for."""
         self._channel = channel
         self._transport = transport
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Outcome]] = {}
-        self._sending: set[asyncio.Task[None]] = set()
+        self._held: dict[int, frames.Ask] = {}
+        self._catching_up = 0
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def ask(self, message_type: str, body: bytes) -> asyncio.Future[Outcome]:
         """Cancelling the future tells the agent to drop the work."""
         ask_id = next(self._ids)
         future = self._waiting[ask_id] = asyncio.get_running_loop().create_future()
         future.add_done_callback(lambda _: self._forget(ask_id))
+        self.awaited_since = self.awaited_since or time.time()
         if self._transport.is_closing():  # `listen` has yet to hear of it.
             self.close("the connection closed")
         elif self._transport.get_write_buffer_size() > frames.LARGEST_REQUEST_BYTES:
             self.close("it does not read what it is sent")
         else:
-            self._send(frames.Ask(ask_id, message_type, body))
+            self._held[ask_id] = frames.Ask(ask_id, message_type, body)
+            self._send_what_is_held()
         return future
 
     async def listen(self) -> str:
@@ -88,6 +98,8 @@ class Link:
                 future.set_result(
                     frames.Failure(ask_id, UNREACHABLE, f"its link was lost: {cause}")
                 )
+        for task in self._tasks:
+            task.cancel()
         if dismissal:
             self._send(frames.Dismiss(dismissal))
         asyncio.get_running_loop().call_later(
@@ -95,20 +107,42 @@ class Link:
         )
 
     def _forget(self, ask_id: int) -> None:
-        if self._waiting.pop(ask_id).cancelled() and not self.closed:
-            self._send(frames.Cancel(ask_id))
+        abandoned, sent = self._waiting.pop(ask_id).cancelled(), not self._held.pop(ask_id, None)
+        if not self._waiting:
+            self.awaited_since = None
+        if abandoned and sent and not self.closed:
+            self._catching_up += 1
+            self._start(self._withdraw(ask_id))
+
+    async def _withdraw(self, ask_id: int) -> None:
+        # An agent that got the cancel together with the ask would not even keep its attachments.
+        await self._channel.catch_up()
+        self._send(frames.Cancel(ask_id))
+        self._catching_up -= 1
+        self._send_what_is_held()
+
+    def _send_what_is_held(self) -> None:
+        if not self._catching_up:
+            for ask in self._held.values():
+                self._send(ask)
+            self._held.clear()
 
     def _send(self, frame: frames.ToAgent) -> None:
         # A task of its own, so that an agent that does not read holds up nobody else.
-        task = asyncio.create_task(self._channel.send(frame))
-        self._sending.add(task)
-        task.add_done_callback(self._sending.discard)
+        self._start(self._channel.send(frame))
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
 
 class Links:
     def __init__(self, announce: Callable[[str, bool], None] = lambda name, online: None) -> None:
         self._announce = announce
         self._by_node: dict[int, Link] = {}
+        self.causes_of_leaving: dict[str, str] = {}
+        """How each device's last link ended."""
         self._departed: dict[str, tuple[float, frames.Description]] = {}
 
     def of(self, node_id: int) -> Link | None:
@@ -136,6 +170,7 @@ class Links:
             if self._by_node.get(link.node_id) is link:
                 del self._by_node[link.node_id]
                 self._departed[link.name] = time.time(), link.description
+                self.causes_of_leaving[link.name] = link.closed or cause
                 log.info("%s left: %s", link.name, link.closed)
                 self._announce(link.name, False)
 

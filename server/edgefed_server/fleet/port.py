@@ -15,6 +15,7 @@ from edgefed_common.link import frames
 from edgefed_common.link.channel import SILENCE_S, Channel
 from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.links import Link, Links
+from edgefed_server.listener import welcome
 from edgefed_server.state import ServerState
 from edgefed_server.store import Store
 
@@ -46,7 +47,9 @@ def fleet_app(store: Store, links: Links) -> web.Application:
 
     async def link(request: web.Request) -> web.WebSocketResponse:
         name = await _verify(request, store, enrolment.admit)
+        welcome(request)
         socket = web.WebSocketResponse(
+            autoping=False,
             timeout=_CLOSE_TIMEOUT_S,
             heartbeat=SILENCE_S,
             compress=False,

@@ -6,11 +6,14 @@ and it compares If-Range only with dates, so a resumed download could join two v
 
 import gzip
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import hdrs, web
 
 from edgefed_server.registry.versions import FileInfo
+
+_PIECE_BYTES = 16 * 2**10
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,18 @@ def tag_of(file: FileInfo) -> str:
     return file.sha256[:32]
 
 
-def answer(request: web.Request, download: Download, headers: dict[str, str]) -> web.Response:
+async def answer(
+    request: web.Request, download: Download, headers: dict[str, str]
+) -> web.StreamResponse:
     # Ranges are of the plain bytes: those are what a client that was cut off has on its disk.
     gzipped = hdrs.RANGE not in request.headers and _accepts_gzip(request)
     tag = f"{download.tag}-gzip" if gzipped else download.tag
     headers = {**headers, "ETag": f'"{tag}"', "Vary": "Accept-Encoding", "Accept-Ranges": "bytes"}
 
+    if hdrs.IF_MATCH in request.headers:
+        wanted = {etag.value for etag in request.if_match or () if not etag.is_weak}
+        if not wanted & {"*", download.tag, tag}:
+            return web.Response(status=412, headers={"Cache-Control": "no-store"})
     held = {etag.value for etag in request.if_none_match or ()}
     if held & {"*", download.tag, f"{download.tag}-gzip"}:
         if download.tag in held:
@@ -44,17 +53,31 @@ def answer(request: web.Request, download: Download, headers: dict[str, str]) ->
 
     headers["Content-Type"] = download.content_type
     if gzipped:
-        return web.Response(body=download.gzipped, headers={**headers, "Content-Encoding": "gzip"})
+        return await _send(request, 200, download.gzipped, {**headers, "Content-Encoding": "gzip"})
     size = len(download.content)
     part = _part(request, headers["ETag"])
     if part is None:
-        return web.Response(body=download.content, headers=headers)
+        return await _send(request, 200, download.content, headers)
     start, stop, _ = part.indices(size)
     if start >= stop:
         refusal = {"Content-Range": f"bytes */{size}", "Cache-Control": "no-store"}
         return web.Response(status=416, headers=refusal)
     headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
-    return web.Response(status=206, body=download.content[start:stop], headers=headers)
+    return await _send(request, 206, memoryview(download.content)[start:stop], headers)
+
+
+async def _send(
+    request: web.Request, status: int, body: bytes | memoryview, headers: dict[str, str]
+) -> web.StreamResponse:
+    """A piece at a time, or each client that does not read would hold a copy of the file."""
+    response = web.StreamResponse(status=status, headers=headers)
+    response.content_length = len(body)
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        for start in range(0, 0 if request.method == hdrs.METH_HEAD else len(body), _PIECE_BYTES):
+            await response.write(body[start : start + _PIECE_BYTES])
+            await request.writer.drain()
+    return response
 
 
 def _part(request: web.Request, etag: str) -> slice | None:

@@ -34,8 +34,9 @@ _MOST_UNACKNOWLEDGED = 200
 class MqttSink:
     """The daemon's connection. It watches the registry, whichever process changes that."""
 
-    def __init__(self, url: str, catalog: Catalog) -> None:
-        self._client = _client(url)
+    def __init__(self, url: str, catalog: Catalog, fingerprint: bytes) -> None:
+        # With the same id, the broker ends an old connection, and sends its will, before this one.
+        self._client = _client(url, fingerprint[:6].hex())
         self._client.will_set("edgefed/server", _payload(online=False), qos=1, retain=True)
         self._client.on_connect = self._on_connect
         unverified = ", or its certificate cannot be verified" if url.startswith("mqtts:") else ""
@@ -183,7 +184,7 @@ def check_broker(url: str) -> None:
     _client(url)
 
 
-def _client(url: str) -> Client:
+def _client(url: str, identity: str | None = None) -> Client:
     try:
         parts = urlsplit(url if "://" in url else f"mqtt://{url}")
         port = parts.port or _PORTS[parts.scheme]
@@ -195,7 +196,9 @@ def _client(url: str) -> Client:
         raise InputError(
             "give the MQTT broker as mqtt://[user:password@]host[:port], or mqtts:// for TLS"
         ) from None
-    client = Client(CallbackAPIVersion.VERSION2, client_id=f"edgefed-{secrets.token_hex(6)}")
+    client = Client(
+        CallbackAPIVersion.VERSION2, client_id=f"edgefed-{identity or secrets.token_hex(6)}"
+    )
     if parts.username:
         client.username_pw_set(unquote(parts.username), unquote(parts.password or ""))
     if parts.scheme == "mqtts":

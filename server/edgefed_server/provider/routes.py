@@ -54,7 +54,7 @@ class _Provider:
         saver.cancel()
         self._polls.save()
 
-    async def get(self, request: web.Request) -> web.Response:
+    async def get(self, request: web.Request) -> web.StreamResponse:
         if not self._authorised(request):
             response = _refusal(401, "send the read token, as `Authorization: Bearer TOKEN`")
             response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
@@ -76,7 +76,7 @@ class _Provider:
         given = token.strip().encode(errors="replace")
         return scheme.lower() == "bearer" and hmac.compare_digest(given, self._read_token.encode())
 
-    async def _serve(self, request: web.Request) -> web.Response:
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
         name, asked = request.match_info["name"], request.match_info["version"]
         file = request.match_info.get("file")
         if file is not None and file not in SERVED:
@@ -103,7 +103,7 @@ class _Provider:
             # Relative, so that it holds behind a proxy that adds a prefix.
             "Content-Location": f"../{number}/{file}" if file else str(number),
         }
-        return answer(request, await self._download(name, number, file), headers)
+        return await answer(request, await self._download(name, number, file), headers)
 
     def _is_ahead(self, poll: Poll, index: Index, request: web.Request) -> bool:
         """The device has a higher number, or another bundle under the live one."""

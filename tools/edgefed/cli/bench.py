@@ -12,6 +12,7 @@ _BENCHMARKS = {
     "data": "Memory and time of reading and training on a large file.",
     "fleet": "Memory of an agent and of the server, and the link's cost.",
     "connections": "1,000 agents on one server.",
+    "strangers": "2,000 idle connections on each port during a training session.",
     "provider": "1,000 polling devices during a training session.",
     "soak": "Scheduled training sessions while processes are killed.",
     "mcu": "Instructions, memory and code size of inference on rv32imc.",

@@ -57,10 +57,12 @@ def wait_until(
 class LocalFleet:
     """Entering it starts the server, and leaving it ends every process that it started.
 
-    `config` overrides fields of server.toml. Each process logs to `folder`/NAME.log.
+    `server_files` limits the files that the server may have open, and `config` overrides fields of
+    server.toml. Each process logs to `folder`/NAME.log.
     """
 
-    def __init__(self, folder: Path, **config: Any) -> None:
+    def __init__(self, folder: Path, server_files: int | None = None, **config: Any) -> None:
+        self._limit = ["prlimit", f"--nofile={server_files}"] if server_files else []
         self.folder = folder.absolute()
         ports = dict(zip(("fleet_port", "model_port", "admin_port"), free_ports(3), strict=True))
         config = {**ports, **config}
@@ -86,7 +88,7 @@ class LocalFleet:
                 pass
 
     def start_server(self) -> None:
-        self.server = self.start_logged("server", self.command_line("run"))
+        self.server = self.start_logged("server", [*self._limit, *self.command_line("run")])
 
         def answers() -> ServerStatus | None:
             if self.server.poll() is not None:
