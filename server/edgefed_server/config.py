@@ -29,7 +29,7 @@ _EXPLANATIONS = {
     "read_token": "If not empty, the model port serves only those who present this token.",
     "mqtt": "If not empty, a broker to announce to: mqtt://[user:password@]host[:port].",
     "keep_runs": "How many run folders each schedule keeps, besides those of published versions.",
-    "quiet_after_s": "`status` reports a device that has been offline for longer than this.",
+    "quiet_after_s": "A device that has not been heard for longer than this has gone quiet.",
 }
 
 

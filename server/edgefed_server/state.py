@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import re
 import secrets
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -101,6 +103,15 @@ class ServerState:
             UNION SELECT 1 FROM runs WHERE json_extract(entry, '$.run.started')"""
         with self.store.reading() as database:
             return database.execute(query).fetchone() is not None
+
+    def for_this_folder(self, text: str) -> str:
+        """Have the commands that a text quotes work on this folder, if it is not the default."""
+        flag = (
+            "" if self.path == state_folder(None) else f" --state-dir {shlex.quote(str(self.path))}"
+        )
+        return re.sub(
+            r"`(edgefed (?:server|esp32) [^`]+)`", lambda found: f"`{found[1]}{flag}`", text
+        )
 
     @property
     def ledger_path(self) -> Path:

@@ -14,8 +14,9 @@ from edgefed_server.registry.versions import HeldBack
 
 STATUS_FORMAT = 1
 
-RunState = Literal["queued", "running", "failed"] | Ending
-"""A run has `failed` if it left no result, and is `aborted` if it ended early with one."""
+RunState = Literal["queued", "running", "cancelled", "failed"] | Ending
+"""A run is `cancelled` if it was taken off the queue, has `failed` if it left no result, and is
+`aborted` if it ended early with one."""
 
 
 class DeviceStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +37,26 @@ class DeviceStatus(msgspec.Struct, frozen=True, kw_only=True):
     """Why the latest training session went on without it."""
     epsilon: float | None
     """Its total over all private training sessions, at `ServerStatus.delta`."""
+    awaited_s: float | None = None
+    """For how long the server has been waiting for its answer."""
+    link_ended: str | None = None
+    """How its last link ended, if it has had one since the daemon started."""
+
+    @property
+    def troubles(self) -> list[str]:
+        """Why it takes no part, with the present cause first."""
+        left_out = [f"Left out: {self.left_out}"] if self.left_out else []
+        if self.revoked:
+            return []
+        if not self.online:
+            unseen = "it has not connected since the server last started"
+            never = "it has joined, but `edgefed-agent run` has never connected"
+            return [
+                f"Offline: {self.link_ended or (unseen if self.last_seen else never)}",
+                *left_out,
+            ]
+        failure = self.last_round and self.last_round.reason
+        return left_out or ([f"Failed in its last round: {failure}"] if failure else [])
 
 
 class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,6 +112,8 @@ class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
     devices: list[DeviceStatus]
     esp32s: list[Poll] = []
     """Whatever polls the model port under a device name. Nothing here is authenticated."""
+    quiet_after_s: float = 3600.0
+    """An agent or an ESP32 that has not been heard for this long has gone quiet."""
     delta: float
     running: RunStatus | None
     settings: Settings | None
@@ -103,3 +126,11 @@ class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
     past: list[RunStatus]
     """The newest first."""
     schedules: list[ScheduleStatus]
+
+    def is_silent(self, poll: Poll) -> bool:
+        return poll.seen < self.now - self.quiet_after_s
+
+    def awaited(self) -> list[DeviceStatus]:
+        """Those that the server is waiting for, the longest first. A prompt one is not worth it."""
+        slow = (device for device in self.devices if (device.awaited_s or 0) >= 1)
+        return sorted(slow, key=lambda device: -(device.awaited_s or 0))

@@ -112,7 +112,7 @@ def test_a_run_outlives_ctrl_c_and_status_stop_and_resume_reach_it(fleet, script
     with pytest.raises(InputError, match=r"already writing|not empty"):
         submit(fleet, out)
     queued = submit(fleet, tmp_path / "queued")
-    assert "taken off the queue" in in_process(fleet.state.path, "stop", queued.folder).stdout
+    assert "cancelled" in in_process(fleet.state.path, "stop", queued.folder).stdout
 
     fleet.admin.stop()
     brake.release()

@@ -1,5 +1,10 @@
 import json
+import signal
+import subprocess
+import time
+from contextlib import suppress
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -7,7 +12,16 @@ from edgefed.cli.server import server
 from edgefed_common.errors import InputError
 from edgefed_server.provider.polls import Poll
 from edgefed_server.registry.versions import HeldBack, now
-from tests.publishing.models import command, finished_run, live_bundle, model, schema_of
+from tests.publishing.models import (
+    EDGEFED,
+    command,
+    finished_run,
+    free_port,
+    live_bundle,
+    model,
+    schema_of,
+    until,
+)
 
 
 @pytest.fixture
@@ -51,7 +65,7 @@ def test_models_shows_the_devices_of_each_version_and_what_was_held_back(run, re
     for mark in (1, 2):
         registry.publish("pets", model(mark))
     registry.hold_back("pets", HeldBack("it was worse", 3, now()))
-    polls.note(Poll("esp", "pets", None, 1, None, 0.0))
+    polls.note(Poll("esp", "pets", None, 1, None, time.time()))
     polls.save()
     (listed,) = json.loads(run("models", "--json"))
     assert [(each["version"], each["devices"]) for each in listed["versions"]] == [(2, 0), (1, 1)]
@@ -78,3 +92,25 @@ def test_a_half_copied_run_is_refused(run, registry, tmp_path, file):
     with pytest.raises(InputError, match=f"has no {file}"):
         run("publish", path.parent, "--name", "pets")
     assert registry.names() == []
+
+
+@pytest.mark.programs("gcc", "make")
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_the_host_device_ends_with_its_command(state, registry, tmp_path, ending):
+    flags = [
+        "--name",
+        "pets",
+        "--server",
+        f"127.0.0.1:{free_port()}",
+        "--flash",
+        tmp_path / "flash",
+    ]
+    line = [EDGEFED, "esp32", "host", *flags, "--state-dir", state.path]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
+        host.stdin.write(b"status\n"), host.stdin.flush()
+        assert host.stdout.readline()
+        (device,) = psutil.Process(host.pid).children()
+        host.send_signal(ending)
+        host.wait()
+        with suppress(psutil.NoSuchProcess):  # Its input is still open.
+            until(lambda: device.status() == psutil.STATUS_ZOMBIE)

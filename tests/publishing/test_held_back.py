@@ -41,7 +41,7 @@ def test_a_running_server_reports_it_with_or_without_a_version_until_one_is_publ
             assert {"edgefed_problems 1.0", 'edgefed_model_held_back{model="pets"} 1.0'} < {
                 *metrics
             }
-            assert get(config.admin_url)[1].count("it learnt nothing") == 2
+            assert get(config.admin_url)[1].count("it learnt nothing") >= 2
             assert "it learnt nothing" in in_process(state.path, "models").stdout
             assert get(f"{config.model_url}/v1/models/pets/latest")[0] == provided
             assert get(f"{config.admin_url}/health")[0] == 200

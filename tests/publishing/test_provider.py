@@ -195,7 +195,8 @@ def test_polls_are_recorded_as_short_plain_text(provider, polls):
         )
     assert [poll.device for poll in polls.devices()] == ["a", "b", "c" * 64]
     assert {(poll.firmware, poll.refusal) for poll in polls.devices()} == {("0.1??", "r" * 128)}
-    assert polls.running() == {"pets": {1: 2}}
+    assert polls.running(3600) == {"pets": {1: 2}}
+    assert polls.running(0) == {}, "silent ones do not count"
 
 
 def test_the_longest_silent_device_makes_room_and_the_record_outlives_a_restart(state, polls):

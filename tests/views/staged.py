@@ -1,6 +1,7 @@
 """The dashboard's real routes over a status that a test makes up."""
 
 import asyncio
+import os
 import threading
 import time
 from contextlib import contextmanager
@@ -93,6 +94,7 @@ def make_busy(stage):
     """A private training session at round 12, with something in every part of the page."""
     folder = make_run(stage.path / "monday")
     write_report(folder)
+    os.utime(folder.path / "report.html", (NOW - 301, NOW - 301))
     summary = folder.summary()
     files = dict.fromkeys(summary.files, b"not a model")
     for _ in range(2):

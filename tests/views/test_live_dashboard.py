@@ -1,13 +1,16 @@
 """The dashboard in Chromium, while a real server trains on real agents."""
 
+import signal
 from http.client import HTTPConnection
 
 import numpy as np
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from edgefed.local.fleet import LocalFleet
 from edgefed_common.settings import Settings
 from edgefed_server.daemon.jobs import Job
+from tests.fleet.test_commands import in_process
 from tests.views.staged import MARKUP
 
 POINTS = "document.querySelector('#session path')?.getAttribute('d').split(' ').length"
@@ -52,8 +55,16 @@ def test_the_page_follows_a_training_session_without_being_reloaded(page, tmp_pa
         page.wait_for_function(f"() => {POINTS} > {points}")
         expect(row(MARKUP)).to_contain_text("MB")
 
+        queued = fleet.admin.submit(Job(settings=endless, out=str(tmp_path / "queued")))
+        fleet.admin.stop(tmp_path / "queued")
+        expect(page.locator("#runs .badge")).to_have_text("cancelled")
+        assert fleet.admin.follow(queued).state == "cancelled"
+
+        fleet.agents["south"].send_signal(signal.SIGSTOP)
+        expect(page.locator("#awaited b")).to_have_text(["south"])
         fleet.kill_agent("south")
         expect(row("south")).to_contain_text("offline")
+        expect(page.locator("#devices .why")).to_contain_text("the connection closed")
         expect(row(MARKUP)).to_contain_text("online")
         page.screenshot(path=tmp_path / "training.png", full_page=True)
         fleet.admin.stop()
@@ -67,6 +78,15 @@ def test_the_page_follows_a_training_session_without_being_reloaded(page, tmp_pa
         expect(page.locator("#session h2")).to_contain_text("completed")
         assert page.locator("img").count() == 0
         page.screenshot(path=tmp_path / "published.png", full_page=True)
+
+        in_process(fleet.state.path, "rollback", "blobs", "--to", 1)
+        assert fleet.admin.follow(
+            fleet.admin.submit(replace(job, out=str(tmp_path / "next")))
+        ).held_back
+        expect(page.locator("#problems")).to_contain_text("--release")
+        in_process(fleet.state.path, "rollback", "blobs", "--release")
+        expect(page.locator("#problems")).to_be_hidden()
+        expect(page.locator("main")).not_to_contain_text("pinned")
 
         page.get_by_role("link", name="short").click()
         expect(page.locator("#clients tbody th")).to_have_text(MARKUP)

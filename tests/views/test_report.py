@@ -156,8 +156,44 @@ def test_a_failed_client_is_named_with_its_reason(page, tmp_path):
         [ClientRecord(client="south", status="failed", reason="sent NaN", **traffic)],
     )
     show(page, folder)
-    assert "south failed in 1 round, last in round 3: sent NaN" in text(page, "#clients")
+    failure, gone = page.locator("#clients li").all_inner_texts()
+    assert all(word in failure for word in ("south", "round 3", "sent NaN"))
+    assert all(word in gone for word in ("north", "offline", "round 2"))
     assert page.complaints == []
+
+
+def test_it_names_its_run_its_weakest_class_its_slowest_device_and_those_missing(page, tmp_path):
+    left_out = {"east": "see `edgefed-agent doctor`", "west": "no answer"}
+    data, confusion = DataUsed("pets.csv", 9, 2), [[9, 1, 0], [4, 6, 0], [0, 0, 10]]
+    folder = make_run(
+        tmp_path / "monday",
+        rounds=0,
+        rounds_run=1,
+        data=data,
+        left_out=left_out,
+        confusion=confusion,
+    )
+    traffic = {"round": 1, "bytes_up": 0, "bytes_down": 0}
+    folder.append(
+        RoundRecord(clients_ok=2, clients_failed=0, round_seconds=1, **traffic),
+        [
+            ClientRecord(client=name, status="trained", answer_seconds=seconds, **traffic)
+            for name, seconds in (("north", 0.5), ("south", 41.0))
+        ],
+    )
+    page.set_viewport_size({"width": 340, "height": 700})
+    show(page, folder)
+    assert "monday" in page.title() and "monday" in text(page, "h1")
+    assert "2 of 4" in text(page, "header")
+    assert "60.0% dog" in text(page, "#result")
+    assert text(page, ".weakest th") == "dog"
+    assert text(page, "#slowest b") == "south"
+    assert "41.0 s" in text(page, "#clients tbody tr:has-text('south')")
+    assert text(page, "#notices code") == "edgefed-agent doctor"
+    assert page.locator("#clients .scroll").evaluate(
+        "box => (box.scrollLeft = 999, box.scrollLeft)"
+    )
+    assert page.locator("#clients th", has_text="north").bounding_box()["x"] > 0
 
 
 def test_print_is_dark_on_light_and_unfolds_every_row(page, tmp_path):

@@ -52,8 +52,9 @@ class History:
         return self._entries.get(run_id)
 
     def last_scheduled(self) -> dict[str | None, RunStatus]:
-        """By name, the latest run of each schedule that is over."""
-        return {e.run.name: e.run for e in self.entries() if e.run.scheduled and e.run.over}
+        """By name, the latest run of each schedule that is over, and was not cancelled."""
+        over = (e.run for e in self.entries() if e.run.over and e.run.state != "cancelled")
+        return {run.name: run for run in over if run.scheduled}
 
     def next_id(self) -> int:
         return max(self._entries.copy(), default=0) + 1

@@ -50,16 +50,21 @@ class Overview:
         self._last_round: dict[str, ClientRecord] = {}
         self._last_measured: dict[str, ClientRecord] = {}
         self._left_out: dict[str, str] = {}
+        self._just_left_out: set[str] = set()
+        """In the round under way, whose record may still list them."""
 
     def watch(self, event: Event) -> None:
         if isinstance(event, LeftOut):
             self._left_out |= event.reasons
+            self._just_left_out |= event.reasons.keys()
         elif isinstance(event, RoundDone):
             for client in event.clients:
                 self._last_round[client.client] = client
-                self._left_out.pop(client.client, None)
+                if client.client not in self._just_left_out:
+                    self._left_out.pop(client.client, None)
                 if client.cpu_seconds is not None:
                     self._last_measured[client.client] = client
+            self._just_left_out.clear()
 
     def status(self, journal: "Journal | None" = None) -> ServerStatus:
         runs = [entry.run for entry in self._history.entries()]
@@ -69,17 +74,21 @@ class Overview:
         except EdgefedError as error:
             faults.append(str(error))
         faults += self._health.faults(Path(schedule.folder) for schedule in planned)
-        faults = list(dict.fromkeys(faults))
+        faults = list(map(self._state.for_this_folder, dict.fromkeys(faults)))
         held_back = self._held_back(runs)
         return ServerStatus(
             version=self._version,
             started=self._started,
             now=time.time(),
-            problems=[*faults, *_problems(devices, planned, held_back)],
+            problems=[
+                *faults,
+                *map(self._state.for_this_folder, _problems(devices, planned, held_back)),
+            ],
             faults=faults,
             held_back=held_back,
             devices=devices,
             esp32s=self._polls.devices(),
+            quiet_after_s=self._state.config.quiet_after_s,
             delta=_DELTA,
             running=next((run for run in runs if run.state == "running"), None),
             settings=journal.settings if journal else None,
@@ -110,6 +119,7 @@ class Overview:
         for device in enrolment.enrolled(self._state.store):
             name, link = device.name, online.get(device.name)
             last_seen, description = sightings.get(name, (device.last_seen, device.description))
+            asked = link.awaited_since if link else None
             silent = not link and (last_seen or device.joined) < quiet_since
             listed.append(
                 DeviceStatus(
@@ -125,6 +135,8 @@ class Overview:
                     last_measured=self._last_measured.get(name),
                     left_out=self._left_out.get(name),
                     epsilon=epsilons.get(name),
+                    awaited_s=time.time() - asked if asked else None,
+                    link_ended=self._links.causes_of_leaving.get(name) if self._links else None,
                 )
             )
         return listed

@@ -136,7 +136,7 @@ class RunQueue:
                 else:
                     reason = "it was taken off the queue"
                     self._history.save(
-                        entry.with_run(state="failed", reason=reason, ended=time.time())
+                        entry.with_run(state="cancelled", reason=reason, ended=time.time())
                     )
                 return entry.run
         return None

@@ -62,6 +62,11 @@ def _devices(snapshot: Snapshot) -> Iterator[Metric]:
     ):
         samples = ((labels, getattr(one, field)) for labels, one in devices)
         yield _gauge(f"device_{name}", meaning, samples)
+    yield _gauge(
+        "device_answer_seconds",
+        "How long the server waited for the device in its last round.",
+        ((labels, getattr(one.last_round, "answer_seconds", None)) for labels, one in devices),
+    )
     for name, field, factor, meaning in (
         ("cpu_seconds", "cpu_seconds", 1, "CPU time"),
         ("ram_bytes", "ram_mb", 1e6, "Resident memory"),
@@ -113,7 +118,7 @@ def _models(snapshot: Snapshot) -> Iterator[Metric]:
     )
     yield _gauge(
         "model_esp32s",
-        "Devices by the version in their last poll.",
+        "Devices that still poll, by the version in their last poll.",
         (
             ({"model": model.listing.name, "version": str(version or "other")}, number)
             for model in snapshot.models

@@ -7,15 +7,17 @@ from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 
-from edgefed_server.config import ServerConfig
+from edgefed_server.dashboard.reports import why_no_report
 from edgefed_server.dashboard.snapshot import Snapshot
 from edgefed_server.report.curves import learning_curves
 from edgefed_server.report.pages import templates
+from edgefed_server.state import ServerState
+from edgefed_server.status import RunStatus
 
 _MOST_ESP32S_SHOWN = 200
 
 
-def render_dashboard(snapshot: Snapshot, config: ServerConfig) -> str:
+def render_dashboard(snapshot: Snapshot, state: ServerState) -> str:
     status, progress = snapshot.status, snapshot.progress
     window_size = status.settings.early_stop_window if status.settings else 0
     charts = learning_curves(
@@ -29,13 +31,19 @@ def render_dashboard(snapshot: Snapshot, config: ServerConfig) -> str:
     }
     polls = sorted(
         status.esp32s,
-        key=lambda poll: (not poll.refusal, poll.model_version == live.get(poll.model)),
+        key=lambda poll: (
+            status.is_silent(poll),
+            not poll.refusal,
+            poll.model_version == live.get(poll.model),
+        ),
     )
     return (
         _templates()
         .get_template("dashboard.html")
         .render(
-            config=config,
+            config=state.config,
+            for_this_folder=state.for_this_folder,
+            no_report={run.id: why_no_report(run, status) for run in status.past},
             status=status,
             progress=progress,
             charts=charts,
@@ -43,10 +51,15 @@ def render_dashboard(snapshot: Snapshot, config: ServerConfig) -> str:
             models=snapshot.models,
             live=live,
             polls=polls,
+            silent=sum(map(status.is_silent, polls)),
             most_polls=_MOST_ESP32S_SHOWN,
             script=_script(),
         )
     )
+
+
+def render_no_report(run: RunStatus | None, why: str | None) -> str:
+    return _templates().get_template("no_report.html").render(run=run, why=why)
 
 
 @cache

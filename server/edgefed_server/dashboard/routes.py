@@ -10,7 +10,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from edgefed_common.errors import EdgefedError
 from edgefed_server.dashboard.access import check_access
 from edgefed_server.dashboard.metrics import metrics_text
-from edgefed_server.dashboard.page import content_policy, render_dashboard
+from edgefed_server.dashboard.page import content_policy, render_dashboard, render_no_report
+from edgefed_server.dashboard.reports import why_no_report
 from edgefed_server.dashboard.snapshot import Snapshot, take_snapshot
 from edgefed_server.registry.catalog import Catalog
 from edgefed_server.run_folder import REPORT
@@ -36,16 +37,13 @@ def add_dashboard(
             raise web.HTTPServiceUnavailable(text=f"{error}\n", headers=_HEADERS) from None
 
     async def dashboard(request: web.Request) -> web.Response:
-        page = await asyncio.to_thread(render_dashboard, await admitted(request), state.config)
+        page = await asyncio.to_thread(render_dashboard, await admitted(request), state)
         return _html(page.encode(errors="replace"), content_policy())
 
     async def report(request: web.Request) -> web.Response:
-        runs = {str(run.id): run for run in (await admitted(request)).status.past}
-        run = runs.get(request.match_info["id"])
-        page = await asyncio.to_thread(_read_report, Path(run.folder)) if run else None
-        if page is None:
-            raise web.HTTPNotFound(text="This run has no report, or its folder has gone.\n")
-        return _html(page, _REPORT_POLICY)
+        current = (await admitted(request)).status
+        found, page = await asyncio.to_thread(_report, current, request.match_info["id"])
+        return _html(page, _REPORT_POLICY, 200 if found else 404)
 
     async def metrics(request: web.Request) -> web.Response:
         text = await asyncio.to_thread(metrics_text, await admitted(request))
@@ -69,15 +67,20 @@ def add_dashboard(
     app.router.add_get("/health", health)
 
 
-def _html(page: bytes, policy: str) -> web.Response:
+def _html(page: bytes, policy: str, status: int = 200) -> web.Response:
     headers = _HEADERS | {"Content-Security-Policy": policy}
-    return web.Response(body=page, content_type="text/html", charset="utf-8", headers=headers)
+    return web.Response(
+        body=page, status=status, content_type="text/html", charset="utf-8", headers=headers
+    )
 
 
-def _read_report(folder: Path) -> bytes | None:
-    path = folder / REPORT
-    try:
-        # A link would let whoever owns the folder publish any file that the server can read.
-        return None if path.is_symlink() else path.read_bytes()
-    except OSError:
-        return None
+def _report(status: ServerStatus, run_id: str) -> tuple[bool, bytes]:
+    """Whether the run has one, and the report or else a page that says why not."""
+    run = next((run for run in status.past if str(run.id) == run_id), None)
+    why = why_no_report(run, status) if run else None
+    if run and not why:
+        try:
+            return True, Path(run.folder, REPORT).read_bytes()
+        except OSError as error:
+            why = f"its report cannot be read ({error.strerror})"
+    return False, render_no_report(run, why).encode(errors="replace")

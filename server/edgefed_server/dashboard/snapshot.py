@@ -29,7 +29,7 @@ class SessionView:
 class ModelView:
     listing: ModelListing
     esp32s: Counter[int | None]
-    """By the version in their last poll. None gathers those with no model or an unlisted one."""
+    """Those that still poll, by version. None gathers those with no model or an unlisted one."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Snapshot:
 
 def take_snapshot(read_status: Callable[[], ServerStatus], registry: Catalog) -> Snapshot:
     status = read_status()
-    models = [ModelView(listing, _esp32s(listing, status.esp32s)) for listing in registry.listing()]
+    polls = [poll for poll in status.esp32s if not status.is_silent(poll)]
+    models = [ModelView(listing, _esp32s(listing, polls)) for listing in registry.listing()]
     return Snapshot(status, _progress(status.events), models)
 
 

@@ -84,11 +84,11 @@ class PollRecord:
         with self._lock:
             return [self._polls[key] for key in sorted(self._polls)]
 
-    def running(self) -> dict[str, dict[int, int]]:
-        """How many devices run each version of each model."""
+    def running(self, quiet_after_s: float) -> dict[str, dict[int, int]]:
+        """How many devices run each version of each model, less those that have gone silent."""
         counts: dict[str, Counter[int]] = {}
         for poll in self.devices():
-            if poll.model_version is not None:
+            if poll.model_version is not None and poll.seen >= time.time() - quiet_after_s:
                 counts.setdefault(poll.model, Counter())[poll.model_version] += 1
         return {model: dict(versions) for model, versions in counts.items()}
 

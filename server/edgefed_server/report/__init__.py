@@ -7,7 +7,7 @@ from edgefed_common.settings import Settings
 from edgefed_server.report.curves import learning_curves, resource_curves
 from edgefed_server.report.pages import render
 from edgefed_server.report.picture import draw_picture
-from edgefed_server.report.tables import class_results, client_results, mistakes, resources
+from edgefed_server.report.tables import class_results, client_results, mistakes, resources, weakest
 from edgefed_server.run_folder import CURVES, REPORT, RunFolder
 
 
@@ -26,8 +26,10 @@ def write_report(folder: RunFolder) -> None:
     exported = summary.files.get("float32")
     score = exported and exported.score
     clients = client_results(summary, folder.clients())
+    classes = class_results(schema.classes, score.confusion) if score else []
     page = render(
         "report.html",
+        name=folder.path.resolve().name,
         summary=summary,
         schema=schema,
         learning=learning,
@@ -35,9 +37,10 @@ def write_report(folder: RunFolder) -> None:
         settings=settings,
         exported=exported,
         score=score,
-        classes=class_results(schema.classes, score.confusion) if score else [],
+        classes=classes,
+        weakest=weakest(classes),
         mistakes=mistakes(schema.classes, score.confusion) if score else [],
         clients=clients,
         resources=resources(rounds, clients),
     )
-    write_atomically(folder.path / REPORT, page.encode())
+    write_atomically(folder.path / REPORT, page.encode(errors="replace"))

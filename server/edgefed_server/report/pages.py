@@ -1,8 +1,10 @@
 """The templates that the report and the dashboard are rendered from. All text is escaped."""
 
+import re
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from edgefed_common.wording import plural
 from edgefed_server.report import figures
@@ -30,10 +32,16 @@ def templates() -> Environment:
         duration=figures.duration,
         roughly=figures.roughly,
         counted=plural,
+        prose=_prose,
         share=lambda share: f"{share * 100:.4g}%",
         svg_path=_svg_path,
     )
     return environment
+
+
+def _prose(text: str) -> Markup:
+    """A message as the commands print it, with what stands between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _svg_path(pieces: list[list[Point]]) -> str:

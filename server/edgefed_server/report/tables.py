@@ -51,6 +51,7 @@ class RunningTotal:
 
 
 _MEASURES = (
+    "answer_seconds",
     "cpu_seconds",
     "ram_mb",
     "energy_joules",
@@ -66,6 +67,7 @@ class Client:
     result: ClientResult = field(default_factory=lambda: ClientResult(None, 0, None, None))
     rounds_trained: int = 0
     rounds_failed: int = 0
+    last_round: int = 0
     last_failure: ClientRecord | None = None
     measures: dict[str, RunningTotal] = field(default_factory=lambda: defaultdict(RunningTotal))
 
@@ -78,6 +80,12 @@ def class_results(classes: Sequence[str], confusion: Confusion) -> list[ClassRes
         shares = _share(right, true), _share(right, guessed), _share(2 * right, true + guessed)
         results.append(ClassResult(name, true, *shares))
     return results
+
+
+def weakest(classes: Sequence[ClassResult]) -> ClassResult | None:
+    """The class with the lowest recall, unless every row was right."""
+    flawed = (result for result in classes if result.recall is not None and result.recall < 1)
+    return min(flawed, key=lambda result: result.recall or 0, default=None)
 
 
 def mistakes(classes: Sequence[str], confusion: Confusion) -> list[Mistake]:
@@ -99,6 +107,7 @@ def client_results(summary: Summary, records: Iterable[ClientRecord]) -> list[Cl
     for record in records:
         key = record.client if record.client in clients else csv_cell(record.client)
         client = clients.get(key) or clients.setdefault(key, Client(record.client))
+        client.last_round = record.round
         client.rounds_trained += record.status == "trained"
         if record.status == "failed":
             client.rounds_failed += 1

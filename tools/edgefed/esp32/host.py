@@ -1,14 +1,17 @@
 """A device without a board: the firmware's core as a process on this machine."""
 
+import ctypes
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self, TextIO, cast
 from urllib.parse import urlsplit
@@ -23,6 +26,7 @@ from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.wording import plural
 
 HOST_PACKAGES = "gcc libmbedtls-dev"
+_PR_SET_PDEATHSIG = 1
 _NO_MODEL = "no model yet"
 
 
@@ -57,7 +61,7 @@ def running_device(
     # The child inherits the mask, so a notice that comes while it starts does not end it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     try:
-        process = subprocess.Popen([program, flash], **options)
+        process = subprocess.Popen([program, flash], preexec_fn=_end_with_parent(), **options)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     with suppress(BrokenPipeError), process, ExitStack() as stack:
@@ -65,6 +69,14 @@ def running_device(
         if settings.mqtt:
             stack.callback(_relay_notices(settings, process).disconnect)
         yield process
+
+
+def _end_with_parent() -> Callable[[], object] | None:
+    """Linux then kills the child however this process ends, by `kill -9` too."""
+    # The kernel watches the starting thread, so only the main one stands for the process.
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def relay_answers(process: "subprocess.Popen[str]") -> None:

@@ -66,7 +66,7 @@ class Fleet:
             try:
                 run = self._begin(trial.recipe, folder)
                 run = run and self._admin.follow(run, _tell)
-                if run and run.state == "failed":
+                if run and run.state in ("failed", "cancelled"):
                     raise (InputError if run.bad_input else EdgefedError)(run.reason)
                 folder.record(trial.recipe)
             except NotRunningError:

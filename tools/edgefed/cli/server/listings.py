@@ -40,6 +40,8 @@ def status_text(status: ServerStatus) -> str:
     lines.append(f"Devices: {len(welcome) - len(offline)} of {len(welcome)} online{away}")
     if status.running:
         lines.append(f"Running: {status.running.folder}, {_progress(status)}")
+    if awaited := [f"{d.name} ({span(d.awaited_s or 0)})" for d in status.awaited()]:
+        lines.append(f"Waiting for an answer from {listed(awaited, _NAMES_SHOWN)}")
     lines += [f"Queued: {run.folder}" for run in status.queued]
     if not status.running and not status.queued:
         lines.append("No training session is in progress")
@@ -92,7 +94,17 @@ def _device_tables(status: ServerStatus) -> Iterator[str]:
         epsilon = (
             f"epsilon (delta {status.delta:g})" if any(d.epsilon for d in status.devices) else ""
         )
-        heading = ("device", "state", "last seen", "address", "board", "edgefed", epsilon, "")
+        heading = (
+            "device",
+            "state",
+            "last seen",
+            "address",
+            "board",
+            "edgefed",
+            epsilon,
+            "answer time",
+            "",
+        )
         yield aligned([heading, *(_device_row(status, device) for device in status.devices)])
     if status.esp32s:
         rows = [
@@ -101,7 +113,7 @@ def _device_tables(status: ServerStatus) -> Iterator[str]:
                 p.model,
                 p.model_version or "",
                 p.firmware or "",
-                _ago(status, p.seen),
+                _ago(status, p.seen) + " (silent)" * status.is_silent(p),
                 p.refusal or "",
             )
             for p in status.esp32s
@@ -111,7 +123,7 @@ def _device_tables(status: ServerStatus) -> Iterator[str]:
 
 def _device_row(status: ServerStatus, device: DeviceStatus) -> tuple[str, ...]:
     states = {"revoked": device.revoked, "online": device.online, "quiet": device.quiet}
-    trouble = device.left_out or (device.last_round.reason if device.last_round else None)
+    answer_s = device.online and device.last_round and device.last_round.answer_seconds
     return (
         device.name,
         next((name for name, holds in states.items() if holds), "offline"),
@@ -120,7 +132,8 @@ def _device_row(status: ServerStatus, device: DeviceStatus) -> tuple[str, ...]:
         device.description.board,
         device.description.version,
         f"{device.epsilon:.3g}" if device.epsilon else "",
-        f"left out: {trouble}" if trouble else "",
+        f"{answer_s:.2f} s" if answer_s else "",
+        ". ".join(device.troubles),
     )
 
 

@@ -47,6 +47,6 @@ def follow(admin: Admin, run: RunStatus, on_event: Callable[[Event], None]) -> R
             "the server has gone. The run goes on by itself once "
             f"{to_copy('edgefed server run')} is back, and {again}"
         ) from None
-    if run.state == "failed":
+    if run.state in ("failed", "cancelled"):
         raise (InputError if run.bad_input else EdgefedError)(run.reason)
     return run

@@ -87,7 +87,8 @@ def models(as_json: bool, state_dir: Path | None) -> None:
 
     state, registry = _open(state_dir)
     describe = listing_json if as_json else listing_text
-    click.echo(describe(registry.listing(), PollRecord(state.path / POLLS).running()))
+    running = PollRecord(state.path / POLLS).running(state.config.quiet_after_s)
+    click.echo(describe(registry.listing(), running))
     if damage := findings(registry.checks()):
         raise EdgefedError("\n".join(damage))
 
