@@ -6,7 +6,6 @@ Each agent gets another, joined to this one by a veth pair. Prints what happened
 import json
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from tests.fleet.runs import submit, table
 
 SERVER = "192.0.2.1"
 AGENTS = ("pi-0", "pi-1")
-PARTITION_S = 60
 
 # Packets are dropped as they arrive, so that the sender's TCP learns nothing, as with real loss.
 RULES = """
@@ -101,7 +99,7 @@ def main(folder):
 
         wait_until(lambda: rounds_done() >= 2, "round 2")
         network.lose(100)
-        time.sleep(PARTITION_S)
+        wait_until(lambda: not fleet.online(), "the server to give both links up", poll_s=0.5)
         during = {"online": sorted(fleet.online()), "rounds": rounds_done()}
         network.lose(10)
         run = fleet.admin.follow(run)

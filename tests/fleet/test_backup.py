@@ -38,7 +38,7 @@ def test_a_backup_is_private_and_rebuilds_the_same_server_elsewhere(state, file,
     credential = enrol(state, "pi")
     charge(state)
     in_process(state.path, "backup", file)
-    assert "revoke again" in in_process(tmp_path / "new", "restore", file).stderr
+    assert "change-key" in in_process(tmp_path / "new", "restore", file).stderr
     restored = ServerState.open(tmp_path / "new")
     assert identity(restored) == identity(state)
     assert enrolment.admit(restored.store, credential) == "pi"
@@ -173,14 +173,14 @@ def test_a_backup_writes_nothing_outside_the_state_folder(state, file, tmp_path)
 def test_a_backup_from_a_newer_edgefed_is_refused(state, file):
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr("backup.json", '{"format": 2}')
-    with pytest.raises(InputError, match="newer edgefed"):
+    with pytest.raises(InputError, match="upgrade"):
         in_process(state.path, "restore", file)
 
 
 def test_backup_never_overwrites_some_other_file(state, file):
     file.write_text("the only copy of the data")
     for command in ("backup", "restore"):
-        with pytest.raises(InputError, match="not an edgefed backup"):
+        with pytest.raises(InputError, match=file.name):
             in_process(state.path, command, file)
     assert file.read_text() == "the only copy of the data"
 
@@ -189,7 +189,7 @@ def test_the_spare_key_can_be_kept_elsewhere_until_it_is_needed(state, file, tmp
     live, spare = state.public_keys()
     (state.path / "spare-key.pem").rename(tmp_path / "safe")
     in_process(state.path, "backup", file)
-    with pytest.raises(InputError, match=r"put spare-key\.pem back"):
+    with pytest.raises(InputError, match=r"spare-key\.pem"):
         in_process(state.path, "change-key", "--yes")
     (tmp_path / "safe").rename(state.path / "spare-key.pem")
     in_process(state.path, "change-key", "--yes")

@@ -6,6 +6,8 @@ from edgefed.bench import strangers
 from edgefed.bench.connections import measure
 from edgefed.bench.soak import soak
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.programs("gcc", "make")
 def test_scheduled_training_goes_on_through_random_kills(tmp_path):

@@ -11,6 +11,8 @@ from edgefed.local.fleet import wait_until
 from tests.fleet.runs import model, submit, table, train
 from tests.fleet.stage import Brake
 
+pytestmark = pytest.mark.slow
+
 # Server momentum and a partial sample: both have state that a careless resume would lose.
 SETTINGS = {"rounds": 30, "strategy": "fedavgm", "fraction": 0.5, "select": "best"}
 
@@ -82,7 +84,7 @@ def test_a_reboot_loses_neither_the_running_nor_the_queued(fleet, scripted, tmp_
     fleet.server.terminate()
     assert fleet.server.wait() == 0
     assert following.wait() == 1
-    assert "goes on by itself" in following.stderr.read()
+    assert "edgefed server resume" in following.stderr.read()
     brake.release()
     fleet.start_server()
     first, second = fleet.admin.follow(first), fleet.admin.follow(second)

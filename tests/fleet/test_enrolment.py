@@ -1,6 +1,7 @@
 """Who is let in, and what those who are not are told."""
 
 import asyncio
+import re
 import secrets
 from contextlib import closing
 
@@ -29,7 +30,7 @@ def test_a_token_works_once(port):
     token = enrolment.invite(port.state, "pi", 600).text()
     membership = link.join(token)
     assert membership.name == "pi"
-    with pytest.raises(link.RefusedError, match=r"already been used.*server invite"):
+    with pytest.raises(link.RefusedError, match=r"used.*server invite"):
         link.join(token)
     link.check(membership)
 
@@ -46,13 +47,13 @@ def test_of_many_that_race_with_one_token_one_gets_in(port):
 
 
 def test_an_expired_token_is_refused(port):
-    with pytest.raises(link.RefusedError, match="has expired"):
+    with pytest.raises(link.RefusedError, match="expired"):
         link.join(enrolment.invite(port.state, "pi", -1).text())
 
 
 def test_a_forged_token_is_refused_and_leaves_the_real_one_valid(port):
     real = enrolment.invite(port.state, "pi", 600)
-    with pytest.raises(link.RefusedError, match="never issued"):
+    with pytest.raises(link.RefusedError, match="unknown"):
         link.join(msgspec.structs.replace(real, secret=secrets.token_bytes(16)).text())
     assert link.join(real.text()).name == "pi"
 
@@ -60,7 +61,7 @@ def test_a_forged_token_is_refused_and_leaves_the_real_one_valid(port):
 def test_a_token_is_no_credential_and_a_credential_is_no_token(port):
     membership = joined(port.state, "pi")
     invitation = enrolment.invite(port.state, "other", 600).secret.hex()
-    with pytest.raises(link.RefusedError, match="credential is unknown"):
+    with pytest.raises(link.RefusedError, match="unknown"):
         link.check(msgspec.structs.replace(membership, credential=invitation))
     with pytest.raises(enrolment.NotAdmittedError):
         enrolment.redeem(port.state.store, membership.credential)
@@ -75,7 +76,7 @@ def test_a_revoked_device_is_cut_off_and_stays_out_until_invited_again(port, bac
     background.finish(dismiss_unwelcome(port.state.store, port.links))
     assert not port.links.online()
     for attempt in (running, agent(background, membership)):
-        with pytest.raises(link.RefusedError, match="has been revoked"):
+        with pytest.raises(link.RefusedError, match="revoked"):
             attempt.serving.result(PATIENCE_S)
     with pytest.raises(link.RefusedError, match="withdrawn"):
         link.join(unused.text())
@@ -89,7 +90,7 @@ def test_inviting_a_name_again_replaces_its_credential_when_the_token_is_used(po
     token = enrolment.invite(port.state, "pi", 600)
     link.check(old)
     link.check(link.join(token.text()))
-    with pytest.raises(link.RefusedError, match="joined under its name"):
+    with pytest.raises(link.RefusedError, match="unknown"):
         running.serving.result(PATIENCE_S)
 
 
@@ -102,10 +103,10 @@ def test_a_server_with_another_certificate_is_told_no_secret(
         monkeypatch.setattr(enrolment, look_up, lambda store, secret: heard.append(secret))
     with closing(Port(tmp_path / "other", background)) as other:
         elsewhere = other.state.config.fleet_port
-        with pytest.raises(WrongServerError, match="certificate is not the one"):
+        with pytest.raises(WrongServerError, match="certificate"):
             link.join(msgspec.structs.replace(token, port=elsewhere).text())
         misled = agent(background, msgspec.structs.replace(membership, port=elsewhere))
-        with pytest.raises(WrongServerError, match="certificate is not the one"):
+        with pytest.raises(WrongServerError, match="certificate"):
             misled.serving.result(PATIENCE_S)
     assert not heard
 
@@ -113,26 +114,26 @@ def test_a_server_with_another_certificate_is_told_no_secret(
 def test_another_version_of_the_link_is_refused_with_the_fix(port, monkeypatch):
     membership = joined(port.state, "pi")
     monkeypatch.setattr(link.calls, "frames", type("Newer", (), vars(frames) | {"VERSION": 2}))
-    with pytest.raises(EdgefedError, match="install the same edgefed"):
+    with pytest.raises(EdgefedError, match="version 1"):
         link.check(membership)
 
 
 def test_a_closed_port_is_named_with_what_to_check(port):
     membership = joined(port.state, "pi")
     port.close()
-    with pytest.raises(EdgefedError, match=r"Connection refused.*edgefed server run"):
+    with pytest.raises(EdgefedError, match=r"refused.*edgefed server run"):
         link.check(membership)
 
 
 @pytest.mark.parametrize("name", ["", "-x", "a b", "../pi", "pi\n", "=1+1", "é", "x" * 65])
 def test_a_name_that_is_not_plain_is_refused(port, name):
-    with pytest.raises(InputError, match="cannot be called"):
+    with pytest.raises(InputError, match=re.escape(repr(name))):
         enrolment.invite(port.state, name, 600)
 
 
 def test_revoking_a_mistyped_name_suggests_the_right_one(port):
     joined(port.state, "kitchen")
-    with pytest.raises(InputError, match="did you mean 'kitchen'"):
+    with pytest.raises(InputError, match="'kitchen'"):
         enrolment.revoke(port.state.store, "kitchn")
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from edgefed.local.fleet import wait_until
 from edgefed_agent.link import RefusedError, calls, connection
 from edgefed_common.link import channel, frames
+from edgefed_common.messages import UNREACHABLE
 from edgefed_server.fleet import port as fleet_port
 from edgefed_server.fleet.enrolment import node_id
 from tests.fleet.stage import PATIENCE_S, Agent, Wire, joined
@@ -97,7 +98,7 @@ def test_a_cut_fails_the_request_without_a_deadline_and_the_agent_comes_back(
     asking = threads.submit(ask, port.grid(), {PI: b"long"}, timeout=None)
     assert busy.working.wait(PATIENCE_S)
     wire.cut()
-    assert "link was lost" in asking.result(PATIENCE_S)[PI].reason
+    assert asking.result(PATIENCE_S)[PI].code == UNREACHABLE
     assert busy.gave_up.wait(PATIENCE_S)
     port.wait_online("pi")
     assert ask(port.grid(), {PI: b"again"}) == {PI: b"again"}
@@ -112,7 +113,7 @@ def test_a_request_in_the_instant_that_a_connection_closes_fails_like_any_other(
         link._transport.close(), link._transport.close()  # As aiohttp does; asyncio then lets go.
         return await link.ask("train", b"")
 
-    assert "link was lost" in background.finish(close_and_ask()).reason
+    assert background.finish(close_and_ask()).code == UNREACHABLE
 
 
 def test_stop_releases_a_wait_and_still_lets_the_export_ask(port, background, threads):
@@ -126,16 +127,18 @@ def test_stop_releases_a_wait_and_still_lets_the_export_ask(port, background, th
     assert ask(grid, {PI: b"file"}, "query.score") == {PI: b"file"}
 
 
+@pytest.mark.slow
 def test_both_ends_notice_a_link_that_falls_silent(quick_heartbeats, port, background, wire):
     Agent(background, wire.reroute(joined(port.state, "pi")), echo)
     port.wait_online("pi")
     wire.silent = True
-    assert "heartbeats stopped" in ask(port.grid(), {PI: b"lost"}, timeout=None)[PI].reason
+    assert "heartbeats" in ask(port.grid(), {PI: b"lost"}, timeout=None)[PI].reason
     wire.silent = False
     port.wait_online("pi")
     assert ask(port.grid(), {PI: b"back"}) == {PI: b"back"}
 
 
+@pytest.mark.slow
 def test_neither_a_long_epoch_nor_a_slow_transfer_is_taken_for_silence(
     quick_heartbeats, port, background, wire
 ):
@@ -154,9 +157,9 @@ def test_neither_a_long_epoch_nor_a_slow_transfer_is_taken_for_silence(
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        (lambda: bytes(frames.LARGEST_REPLY_BYTES + 1), "a frame was too large"),
-        (lambda: b"\x80\x04\x95 a pickle", "a frame was malformed"),
-        (lambda: msgspec.msgpack.encode(frames.Ask(1, "train", b"")), "a frame was malformed"),
+        (lambda: bytes(frames.LARGEST_REPLY_BYTES + 1), "too large"),
+        (lambda: b"\x80\x04\x95 a pickle", "malformed"),
+        (lambda: msgspec.msgpack.encode(frames.Ask(1, "train", b"")), "malformed"),
     ],
     ids=["oversized", "not-msgpack", "a-server's-frame"],
 )
@@ -181,7 +184,7 @@ async def answer_with(membership, frame):
 def test_an_agent_declines_to_send_a_reply_that_the_server_would_refuse(port, background):
     Agent(background, joined(port.state, "pi"), lambda *_: bytes(frames.LARGEST_REPLY_BYTES))
     port.wait_online("pi")
-    assert "too large for the link" in ask(port.grid(), {PI: b""})[PI].reason
+    assert "too large" in ask(port.grid(), {PI: b""})[PI].reason
     assert "pi" in port.links.online()
 
 

@@ -8,11 +8,13 @@ import pytest
 from tests.conftest import ROOT, skip_unless_ci
 from tests.fleet.runs import table
 
+pytestmark = pytest.mark.slow
+
 ALONE = ["unshare", "--user", "--map-root-user", "--net"]
 
 
 @pytest.mark.programs("unshare", "nsenter", "ip", "nft")
-def test_it_finishes_with_a_tenth_of_packets_lost_and_a_minute_of_partition(tmp_path):
+def test_it_finishes_with_a_tenth_of_packets_lost_and_a_partition_that_outlasts_the_links(tmp_path):
     if subprocess.run([*ALONE, "true"], check=False).returncode:
         skip_unless_ci("needs a kernel that lets unshare make namespaces")
     done = subprocess.run(

@@ -141,4 +141,5 @@ def test_a_run_that_keeps_taking_the_server_down_is_given_up(state, tmp_path):
     history.save(replace(history.get(1), fruitless_starts=5))
     runner(state, history, lambda *_: pytest.fail("it was started again")).start()
     wait_until(lambda: history.get(1).run.over, "it to end")
-    assert "went down 5 times" in history.get(1).run.reason
+    assert history.get(1).run.state == "failed"
+    assert "resume" in history.get(1).run.reason

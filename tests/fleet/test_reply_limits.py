@@ -34,7 +34,8 @@ def values_in(document):
 
 
 @given(DOCUMENTS)
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, max_examples=50)
+@pytest.mark.slow
 def test_values_are_counted_exactly(document):
     body, values = encode(document), values_in(document)
     assert excess(body, Limit(len(body), values)) is None

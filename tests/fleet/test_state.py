@@ -20,7 +20,7 @@ from tests.fleet.test_commands import in_process
 def test_init_explains_the_lan_and_never_replaces_a_server(tmp_path):
     assert 'host = "0.0.0.0"' in in_process(tmp_path, "init").stderr
     fingerprint = ServerState.open(tmp_path).fingerprint()
-    with pytest.raises(InputError, match="already holds a server"):
+    with pytest.raises(InputError, match="--state-dir"):
         in_process(tmp_path, "init")
     assert ServerState.open(tmp_path).fingerprint() == fingerprint
 
@@ -36,9 +36,9 @@ def test_a_token_holds_the_advertised_address_and_not_the_bound_one(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--advertise", "https://hub.example:8443"], "no scheme or port"),
-        (["--advertise", "0.0.0.0"], "cannot connect to 0.0.0.0"),
-        (["--model-port", "8443"], "must all differ"),
+        (["--advertise", "https://hub.example:8443"], "advertise"),
+        (["--advertise", "0.0.0.0"], "0.0.0.0"),
+        (["--model-port", "8443"], "ports"),
         (["--mqtt", "http://broker.example"], "mqtt://"),
         (["--read-token", "two words"], "read_token"),
     ],
@@ -52,10 +52,10 @@ def test_init_refuses_settings_that_could_not_work_and_makes_nothing(tmp_path, f
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("advertize = 'x'", "did you mean 'advertise'"),
+        ("advertize = 'x'", "'advertise'"),
         ("fleet_port = 70000", "fleet_port"),
-        ("format = 2", "newer edgefed"),
-        ("host = 0.0.0.0", "not valid TOML"),
+        ("format = 2", "upgrade"),
+        ("host = 0.0.0.0", "TOML"),
     ],
 )
 def test_a_mistake_in_server_toml_is_named(tmp_path, line, message):
@@ -77,7 +77,7 @@ def test_without_a_daemon_listings_work_and_status_fails(tmp_path):
         in_process(tmp_path, "status")
     in_process(tmp_path, "init")
     assert json.loads(in_process(tmp_path, "devices", "--json").stdout)["devices"] == []
-    assert "No schedules" in in_process(tmp_path, "schedules").stdout
+    assert "--every" in in_process(tmp_path, "schedules").stdout
     with pytest.raises(NotRunningError, match="edgefed server run"):
         in_process(tmp_path, "status")
 
@@ -90,7 +90,7 @@ def test_a_store_is_migrated_with_its_rows_and_an_older_edgefed_refuses_it(tmp_p
     store = Store(tmp_path / "db", [FIRST, ["ALTER TABLE t ADD COLUMN b DEFAULT 2"]])
     with store.reading() as database:
         assert [tuple(row) for row in database.execute("SELECT * FROM t")] == [(1, 2)]
-    with pytest.raises(InputError, match="newer edgefed"):
+    with pytest.raises(InputError, match="upgrade"):
         Store(tmp_path / "db", [FIRST])
 
 

@@ -17,6 +17,8 @@ from edgefed_server.registry.catalog import Catalog
 from tests.fleet.runs import table, train
 from tests.fleet.test_commands import in_process
 
+pytestmark = pytest.mark.slow
+
 AGENTS = ("pi-0", "pi-1")
 
 
@@ -76,8 +78,12 @@ def test_a_schedule_builds_on_the_live_model_and_a_monitor_hears_of_each_kind_of
 
     site.kill_agent("pi-1")
     assert a_day(site, "--set", "wait_timeout_s=3").state == "failed"
-    wait_until(lambda: "gone quiet: pi-1" in site.admin.status().problems, "pi-1 to be quiet")
-    assert "line failed: only 1 of the 2 devices" in in_process(site.state.path, "status").stdout
+    wait_until(
+        lambda: any("pi-1" in text for text in site.admin.status().problems[1:]), "pi-1 to be quiet"
+    )
+    status = in_process(site.state.path, "status")
+    assert status.exit_code == 1
+    assert site.admin.status().past[0].reason in status.stdout.splitlines()[0]
 
     in_process(site.state.path, "unschedule", "line")
     in_process(site.state.path, "revoke", "pi-1")

@@ -1,4 +1,8 @@
+import pytest
+
 from edgefed.bench.provider import measure
+
+pytestmark = pytest.mark.slow
 
 
 def test_devices_poll_a_real_daemon_without_an_error_while_it_trains_and_publishes():

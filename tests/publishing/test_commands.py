@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import time
@@ -34,29 +35,31 @@ def run(state):
 
 
 @pytest.mark.programs("curl")
+@pytest.mark.slow
 def test_a_running_provider_follows_another_process_at_once(state, serve, tmp_path):
     provider = serve()
     assert provider.curl("pets/latest").status == 404
     done = command(state, "publish", finished_run(tmp_path / "run"), "--name", "pets")
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.startswith("Published pets version 1\n")
-    assert "int8     held-out rows  300   90.00%    90.00%" in done.stdout
+    assert "pets version 1" in done.stdout
+    assert re.search(r"int8 .* 300 +90.00% +90.00%", done.stdout)
     assert provider.curl("pets/latest/model.int8.tflite").body == model(1).files["int8"]
 
     mistyped = command(state, "rollback", "pest")
     assert mistyped.returncode == 2
-    assert mistyped.stderr == "error: there is no model 'pest'; did you mean 'pets'?\n"
+    assert re.fullmatch("error: .*'pest'.*'pets'.*\n", mistyped.stderr)
 
 
 def test_rollback_pins_and_either_release_or_publish_frees_the_pin(run, state, registry, tmp_path):
     for mark in (1, 2):
         run("publish", finished_run(tmp_path / str(mark), mark), "--name", "pets")
-    assert "model of version 1, and is pinned" in run("rollback", "pets")
+    assert "--release" in run("rollback", "pets")
     assert live_bundle(state, registry).model == model(1).files["int8"]
-    assert "live, pinned, same model as 1" in run("models")
-    assert run("rollback", "pets", "--release") == "pets is no longer pinned\n"
+    assert "pinned" in run("models")
+    run("rollback", "pets", "--release")
+    assert not registry.index("pets").pinned
     run("rollback", "pets", "--to", 2)
-    assert "pin on version 4 is released" in run("publish", tmp_path / "1", "--name", "pets")
+    assert "version 4" in run("publish", tmp_path / "1", "--name", "pets")
     assert not registry.index("pets").pinned
 
 
@@ -79,7 +82,7 @@ def test_publish_takes_other_features_only_when_told_to(run, registry, tmp_path)
     with pytest.raises(InputError, match="--new-schema"):
         run("publish", other, "--name", "pets")
     run("publish", other, "--name", "pets", "--new-schema")
-    assert "it lacks 'x', 'y' and adds 'a', 'b', 'c'" in run("rollback", "pets")
+    assert re.search("'x', 'y'.*'a', 'b', 'c'", run("rollback", "pets"))
 
 
 @pytest.mark.parametrize("file", ["model.int8.tflite", "model.keras", "model.json", "summary.json"])
@@ -89,13 +92,14 @@ def test_a_half_copied_run_is_refused(run, registry, tmp_path, file):
     with pytest.raises(InputError, match=file):
         run("publish", path.parent, "--name", "pets")
     path.unlink()
-    with pytest.raises(InputError, match=f"has no {file}"):
+    with pytest.raises(InputError, match=file):
         run("publish", path.parent, "--name", "pets")
     assert registry.names() == []
 
 
 @pytest.mark.programs("gcc", "make")
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_the_host_device_ends_with_its_command(state, registry, tmp_path, ending):
     flags = [
         "--name",

@@ -11,6 +11,8 @@ from edgefed_common.bundle import decode_bundle
 from tests.conftest import ROOT
 from tests.publishing.models import model
 
+pytestmark = pytest.mark.slow
+
 # It forks for each attempt, so that Python starts only once.
 _PUBLISHER = """
 import os, signal, sys

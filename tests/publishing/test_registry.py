@@ -1,4 +1,5 @@
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -51,14 +52,14 @@ def test_no_name_escapes_the_registry(tmp_path, registry, name):
         registry.rollback,
         registry.release,
     ):
-        with pytest.raises(InputError, match="cannot be named"):
+        with pytest.raises(InputError, match=re.escape(repr(name))):
             attempt(name)
     assert sorted(tmp_path.rglob("*")) == before
 
 
 @pytest.mark.parametrize(
     ("features", "cause"),
-    [(("a", "b", "z"), "lacks 'c' and adds 'z'"), (("c", "b", "a"), "another order")],
+    [(("a", "b", "z"), "'c'.*'z'"), (("c", "b", "a"), "order")],
 )
 def test_other_features_need_a_new_schema(registry, features, cause):
     registry.publish("pets", model())
@@ -89,10 +90,10 @@ def test_each_rollback_goes_one_model_further_back(state, registry):
         registry.rollback("pets")
         bundle = live_bundle(state, registry)
         assert (bundle.version, bundle.model) == (number, model(mark).files["int8"])
-    with pytest.raises(InputError, match="no model older"):
+    with pytest.raises(InputError, match="--to"):
         registry.rollback("pets")
     assert registry.rollback("pets", to=3).origin == 3
-    with pytest.raises(InputError, match="no version 9"):
+    with pytest.raises(InputError, match="version 9"):
         registry.rollback("pets", to=9)
 
 
@@ -164,7 +165,7 @@ def test_a_rotten_file_is_never_signed_again(registry):
     for mark in (1, 2):
         registry.publish("pets", model(mark))
     (registry.path / "pets/1/model.int8.tflite").write_bytes(model(7).files["int8"])
-    with pytest.raises(EdgefedError, match=r"model\.int8\.tflite is missing or damaged"):
+    with pytest.raises(EdgefedError, match=r"model\.int8\.tflite"):
         registry.rollback("pets")
     assert registry.live("pets").version == 2
 

@@ -31,6 +31,7 @@ def poll(state, provider, holding, **headers):
     return decode_bundle(reply.body, state.public_keys()[0]).version
 
 
+@pytest.mark.slow
 def test_numbers_rise_however_often_the_same_backup_is_restored(registry):
     registry.publish("pets", model())
     backup = back_up(registry)
@@ -66,6 +67,7 @@ def test_a_name_younger_than_the_backup_overtakes_its_devices(state, registry, s
     assert registry.read(registry.live("pets"), "model.keras") == b"keras 9"
 
 
+@pytest.mark.slow
 def test_false_polls_cause_one_jump_to_the_clock_and_no_more(state, registry, serve):
     restore(registry, back_up(registry))
     registry.publish("pets", model())

@@ -12,6 +12,8 @@ from edgefed_server.provider.polls import Poll
 from edgefed_server.records import ClientRecord
 from tests.views.staged import MARKUP, NOW, ask, device, make_busy, staged
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stage(tmp_path):

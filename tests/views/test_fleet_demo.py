@@ -10,7 +10,7 @@ import pytest
 
 from edgefed.local.fleet import EDGEFED, wait_until
 
-pytestmark = pytest.mark.programs("make", "cc")
+pytestmark = [pytest.mark.slow, pytest.mark.programs("make", "cc")]
 
 DEMO = (*EDGEFED, "demo", "--fleet", "--out")
 

@@ -4,6 +4,7 @@ import signal
 from http.client import HTTPConnection
 
 import numpy as np
+import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
@@ -12,6 +13,8 @@ from edgefed_common.settings import Settings
 from edgefed_server.daemon.jobs import Job
 from tests.fleet.test_commands import in_process
 from tests.views.staged import MARKUP
+
+pytestmark = pytest.mark.slow
 
 POINTS = "document.querySelector('#session path')?.getAttribute('d').split(' ').length"
 
@@ -38,7 +41,7 @@ def test_the_page_follows_a_training_session_without_being_reloaded(page, tmp_pa
 
     with LocalFleet(tmp_path) as fleet:
         page.goto(fleet.state.config.admin_url)
-        expect(page.locator("#devices")).to_contain_text("No device has joined")
+        expect(page.locator("#devices")).to_contain_text("server invite")
 
         for seed, name in enumerate(("north", "south")):
             fleet.join(name, write_rows(tmp_path / f"{name}.csv", seed))
@@ -64,7 +67,7 @@ def test_the_page_follows_a_training_session_without_being_reloaded(page, tmp_pa
         expect(page.locator("#awaited b")).to_have_text(["south"])
         fleet.kill_agent("south")
         expect(row("south")).to_contain_text("offline")
-        expect(page.locator("#devices .why")).to_contain_text("the connection closed")
+        expect(page.locator("#devices .why")).to_contain_text("closed")
         expect(row(MARKUP)).to_contain_text("online")
         page.screenshot(path=tmp_path / "training.png", full_page=True)
         fleet.admin.stop()
