@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,15 @@ def shared_data():
     if not (SHARED_DATA / "dry-bean").is_dir():
         skip_unless_ci("needs the data sets in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def released_source(tmp_path_factory):
+    """The source of release 0.1.0, taken from git."""
+    folder = tmp_path_factory.mktemp("release")
+    command = ["git", "-C", ROOT, "archive", "6e59ff9"]
+    archive = subprocess.run(command, capture_output=True) if shutil.which("git") else None
+    if archive is None or archive.returncode:
+        skip_unless_ci("needs the program git, and a clone with its history")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder

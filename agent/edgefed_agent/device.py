@@ -12,16 +12,17 @@ from edgefed_agent import bench
 from edgefed_agent.attachments import Attachments, StoredAttachments
 from edgefed_agent.engines import Engines
 from edgefed_agent.meters import Meter
-from edgefed_common import messages
+from edgefed_common import messages, moving_statistics
 from edgefed_common.data import LocalData
 from edgefed_common.engine import Engine, Instructions, Rows, calibration_rows
 from edgefed_common.errors import EdgefedError
-from edgefed_common.layout import Floats, Layout
+from edgefed_common.layout import Floats
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.packing import pack_update, training_mask, unpack_weights
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.tasks import Outputs, task_of
+from edgefed_common.tensors import Tensor
 from edgefed_common.workload import Workload
 
 
@@ -51,6 +52,10 @@ class Device:
             case messages.EvaluateRequest():
                 schema, engine, _, weights = self._load(request)
                 return self._score(partial(engine.log_probabilities, weights), schema, data)
+            case messages.MeasureRequest():
+                schema, engine, plan, weights = self._load(request)
+                statistics = moving_statistics.measure(engine, plan, weights, data.training(schema))
+                return messages.MeasureReply(Tensor.of(statistics))
             case messages.CalibrateRequest():
                 x = calibration_rows(data.training(self._schema(request)))
                 return messages.CalibrateReply(tensor_ranges(request.model, x))
@@ -62,20 +67,22 @@ class Device:
             case messages.BenchRequest():
                 return self._bench(request, data)
             case messages.SurveyRequest():
-                return messages.SurveyReply(self.name, self.engines.name, data.survey())
+                return messages.SurveyReply(
+                    self.name, self.engines.name, data.survey(), messages.ABILITIES
+                )
         raise EdgefedError(f"it cannot answer {request.message_type}")
 
     def _train(self, request: messages.TrainRequest, data: LocalData) -> messages.TrainReply:
         if reason := self.objection():
             raise EdgefedError(reason)
         usage = self.meter.start()
-        schema, engine, layout, weights = self._load(request)
+        schema, engine, plan, weights = self._load(request)
         rows = data.training(schema)
         loss_before = None
         if request.wants_loss_before:
             model = partial(engine.log_probabilities, weights)
             loss_before = task_of(schema).tally(model, rows).loss / max(len(rows), 1)
-        mask = training_mask(weights, layout) if request.masked else None
+        mask = training_mask(weights, plan.layout) if request.masked else None
         instructions = _with_own_seed(request.instructions, rows)
         trained, loss = engine.train(weights, rows, instructions, mask, self.cancelled)
         update = pack_update(trained - weights, request.encoding, mask)
@@ -100,10 +107,10 @@ class Device:
         (schema,) = self.attachments.get([request.schema], request.attachments)
         return msgspec.msgpack.decode(schema, type=Schema)
 
-    def _load(self, request: messages.WeightsRequest) -> tuple[Schema, Engine, Layout, Floats]:
+    def _load(self, request: messages.WeightsRequest) -> tuple[Schema, Engine, Plan, Floats]:
         schema, plan, keras = self._attached(request)
-        engine, layout = self.engines.load(plan, keras)
-        return schema, engine, layout, unpack_weights(request.weights, layout)
+        engine, parsed = self.engines.load(plan, keras)
+        return schema, engine, parsed, unpack_weights(request.weights, parsed.layout)
 
     def _attached(self, request: messages.WeightsRequest) -> tuple[Schema, bytes, bytes]:
         """The schema, the plan and the .keras file, which is empty unless the engine needs it."""

@@ -3,7 +3,6 @@
 import threading
 
 from edgefed_common.engine import Engine
-from edgefed_common.layout import Layout
 from edgefed_common.litert import LiteRtEngine
 from edgefed_common.messages import EngineName
 from edgefed_common.plan import Plan
@@ -15,13 +14,13 @@ class Engines(threading.local):
     def __init__(self, name: EngineName = "litert", threads: int = 1) -> None:
         self.name = name
         self.threads = threads
-        self._last: tuple[bytes, Engine, Layout] | None = None
+        self._last: tuple[bytes, Engine, Plan] | None = None
 
-    def load(self, plan: bytes, keras: bytes = b"") -> tuple[Engine, Layout]:
+    def load(self, plan: bytes, keras: bytes = b"") -> tuple[Engine, Plan]:
         if self._last is None or self._last[0] != plan:
             self._last = None  # Free the old engine first: a small device has no room for two.
             parsed = Plan.from_bytes(plan)
-            self._last = plan, self._start(parsed, keras), parsed.layout
+            self._last = plan, self._start(parsed, keras), parsed
         return self._last[1:]
 
     def _start(self, plan: Plan, keras: bytes) -> Engine:

@@ -1,6 +1,7 @@
 """What trains a model on a device. The LiteRT engine and the Keras engine both fit this."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 import msgspec
@@ -24,6 +25,20 @@ class Rows(Protocol):
     def take(self, positions: Positions) -> tuple[Floats, Labels]:
         """The scaled features, and the indices into the schema's classes, of these rows."""
         ...
+
+
+@dataclass(frozen=True, eq=False)
+class ResidentRows:
+    """Rows that are all in memory."""
+
+    x: Floats
+    y: Labels
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, positions: Positions) -> tuple[Floats, Labels]:
+        return self.x.take(positions, axis=0), self.y.take(positions)
 
 
 def chunks(rows: Rows, size: int = _CHUNK_ROWS) -> Iterator[tuple[Floats, Labels]]:

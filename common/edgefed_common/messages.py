@@ -5,6 +5,7 @@ peer would misread needs a new `VERSION`; a new field with a default does not.
 """
 
 import hashlib
+import math
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec import Meta
 from edgefed_common.data import Survey
 from edgefed_common.engine import Instructions
 from edgefed_common.tasks import Tally
-from edgefed_common.tensors import Tensors
+from edgefed_common.tensors import Tensor, Tensors
 from edgefed_common.toolchain import Ranges
 
 VERSION = 1
@@ -24,6 +25,9 @@ DECLINED = 101
 """The code of an error reply whose reason says why the agent cannot or will not answer."""
 UNREACHABLE = 102
 """The code of an error reply that the grid makes for an agent that it cannot reach."""
+
+ABILITIES = ("measure",)
+"""What this release's agents can do that those of 0.1.0 cannot. docs/protocol.md explains each."""
 
 EngineName = Literal["litert", "keras"]
 Encoding = Literal["float32", "float16", "int8"]
@@ -75,6 +79,12 @@ class EvaluateRequest(WeightsRequest, frozen=True, kw_only=True):
     message_type = "evaluate"
 
 
+class MeasureRequest(WeightsRequest, frozen=True, kw_only=True):
+    """For batch normalisation's statistics, on the training rows."""
+
+    message_type = "query.measure"
+
+
 class FileRequest(Request, frozen=True, kw_only=True):
     schema: str
     model: bytes
@@ -105,6 +115,7 @@ REQUESTS: tuple[type[Request], ...] = (
     SurveyRequest,
     TrainRequest,
     EvaluateRequest,
+    MeasureRequest,
     CalibrateRequest,
     ScoreRequest,
     BenchRequest,
@@ -127,6 +138,7 @@ class SurveyReply(msgspec.Struct, frozen=True):
     """Used only where the grid does not itself know who is speaking."""
     engine: EngineName
     survey: Survey
+    abilities: Annotated[tuple[ShortText, ...], Meta(max_length=100)] = ()
 
 
 class TrainReply(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -145,16 +157,24 @@ class ScoreReply(msgspec.Struct, frozen=True):
     confusion: list[tuple[int, int, int]]
     """True class, predicted class and count, for each count above 0."""
     usage: Usage
+    bounded_loss: float | None = None
 
     @classmethod
     def of(cls, tally: Tally, usage: Usage) -> "ScoreReply":
         cells = [(*key, round(count)) for key, count in tally.cells.items()]
-        return cls(tally.loss / max(tally.rows, 1), cells, usage)
+        rows = max(tally.rows, 1)
+        return cls(tally.loss / rows, cells, usage, tally.bounded_loss / rows)
 
     def tally(self) -> Tally:
         cells = {(true, guess): float(count) for true, guess, count in self.confusion}
         rows = sum(cells.values())
-        return Tally(rows, self.loss * rows, cells)
+        bounded_loss = math.nan if self.bounded_loss is None else self.bounded_loss
+        return Tally(rows, self.loss * rows, bounded_loss * rows, cells)
+
+
+class MeasureReply(msgspec.Struct, frozen=True):
+    statistics: Tensor
+    """Two rows: each channel's mean, and its variance."""
 
 
 class CalibrateReply(msgspec.Struct, frozen=True):
@@ -172,4 +192,4 @@ class BenchReply(msgspec.Struct, frozen=True):
     """For one minibatch. The Keras engine's step is not divided, so it gives data alone."""
 
 
-Reply = SurveyReply | TrainReply | ScoreReply | CalibrateReply | BenchReply
+Reply = SurveyReply | TrainReply | ScoreReply | MeasureReply | CalibrateReply | BenchReply

@@ -3,7 +3,7 @@
 import math
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -66,6 +66,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     strategy: Strategy = "fedavg"
     weighting: Literal["examples", "uniform"] = "examples"
     max_weight_ratio: Annotated[float, Meta(ge=1, le=1e30)] = 10.0
+    suspects: Literal["leave-out", "keep"] = "leave-out"
     server_learning_rate: Positive | None = None
     server_momentum: BelowOne | None = None
     server_beta2: BelowOne = 0.99
@@ -94,6 +95,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     dp_clip: Positive | None = None
     dp_max_clip: Positive | None = None
     dp_quantile: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+    dp_population: Count | None = None
     dp_sampling: Literal["none", "poisson", "fixed"] = "none"
     public_data: str | None = None
     allow_unprotected_statistics: bool = False
@@ -120,6 +122,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def first_learning_rate(self) -> float:
         return self.learning_rate or _LEARNING_RATES[self.optimizer]
+
+    @property
+    def sgd_rate_factor(self) -> float:
+        """How many times larger a rate plain SGD takes for steps as long as this optimiser's."""
+        return _LEARNING_RATES["sgd"] / _LEARNING_RATES[self.optimizer]
+
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that do not have their default."""
+        defaults = Settings()
+        return [name for name in names if getattr(self, name) != getattr(defaults, name)]
 
     def learning_rate_in(self, round_number: int) -> float:
         """The clients' rate in a round, counted from 1."""

@@ -1,12 +1,19 @@
 """What a training session tells whoever is watching it."""
 
+from typing import Literal
+
 import msgspec
 
 from edgefed_server.records import ClientRecord, DataUsed, RoundRecord, Summary, Window
 
+Level = Literal["note", "warning", "objection"]
+"""An objection is a warning for which the gate holds the model back."""
+Notices = dict[str, Level]
+
 
 class Notice(msgspec.Struct, frozen=True, tag=True):
     text: str
+    level: Level = "note"
 
 
 class Waiting(msgspec.Struct, frozen=True, tag=True):

@@ -85,10 +85,14 @@ class Window(msgspec.Struct, frozen=True):
     accuracy: float
     previous_loss: float
     previous_accuracy: float
+    judged_worse: bool | None = None
+    """With each row's and each device's part bounded. Release 0.1.0 went by the means above."""
 
     @property
     def worse(self) -> bool:
-        return self.loss > self.previous_loss and self.accuracy < self.previous_accuracy
+        if self.judged_worse is None:
+            return self.loss > self.previous_loss and self.accuracy < self.previous_accuracy
+        return self.judged_worse
 
 
 class DataUsed(msgspec.Struct, frozen=True):
@@ -108,6 +112,36 @@ class PrivacyResult(msgspec.Struct, frozen=True):
     """The most noised sums that any one device was charged for, replayed rounds included."""
     unprotected_statistics: bool
     epsilon: float | None = None
+    """Of the model: this training session, and the private ones that it continues."""
+    delta: float | None = None
+    session_epsilon: float | None = None
+    sessions: int | None = 1
+    """How many training sessions `epsilon` covers. None if earlier ones may be missing from it."""
+    composed_noise: float | None = None
+    """The noise multiplier of one release that reveals as much as all of theirs."""
+    planned: int | None = None
+    """The public number that each sum is divided by."""
+    unprotected_start: bool = False
+    """It goes on from weights that were trained without privacy."""
+    seeded: bool = False
+    """The noise came from the seed, so whoever knows that can take it away."""
+
+    def gaps(self) -> list[str]:
+        """What epsilon does not cover."""
+        gaps = {
+            "statistics": self.unprotected_statistics,
+            "starting weights": self.unprotected_start,
+        }
+        return [name for name, open_ in gaps.items() if open_]
+
+    def in_words(self) -> str:
+        parts = [f"epsilon {self.epsilon:.3g} at delta {self.delta:g}"]
+        if (self.sessions or 1) > 1:
+            parts.append(f"{self.sessions} training sessions, this one {self.session_epsilon:.3g}")
+        parts += [f"{gap} are not protected" for gap in self.gaps()]
+        if self.seeded:
+            parts.append("a simulation's noise comes from --seed, so this model is not private")
+        return "; ".join(parts)
 
 
 class Recall(msgspec.Struct, frozen=True):
@@ -134,6 +168,7 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     results: dict[Precision, FileResult]
     round: int
     epsilon: float | None = None
+    privacy: PrivacyResult | None = None
     run: str | None = None
     baseline: dict[str, Recall] = {}
     """See `gate.next_baseline`."""
@@ -146,6 +181,10 @@ class ExportedModel(ModelCard, frozen=True, kw_only=True):
     keras: bytes
     files: dict[Precision, bytes]
     by_device: dict[Precision, dict[str, Tally]] = {}
+    objections: tuple[str, ...] = ()
+    """What its training session saw that must keep it from going live."""
+    suspects: tuple[str, ...] = ()
+    """The devices that its training session left out or warned of."""
     interim: bool = False
     """Published on the way, and not as the result of a training session."""
 
@@ -173,9 +212,24 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     left_out: dict[str, str]
     windows: list[Window]
     notices: list[str]
+    warnings: list[str] = []
+    """Those of the notices that put the result in doubt, the worst first."""
     energy_estimated: bool
     started: str
     """ISO 8601, in UTC."""
     seconds: float
     versions: dict[str, str]
     settings: dict[str, Any]
+
+    def whole_privacy(self) -> PrivacyResult | None:
+        """`privacy`, with what release 0.1.0 recorded elsewhere or not at all."""
+        if self.privacy is None or self.privacy.delta is not None:
+            return self.privacy
+        continued = str(self.settings["model"]).endswith(".keras")
+        return msgspec.structs.replace(
+            self.privacy,
+            epsilon=self.epsilon,
+            delta=self.delta,
+            sessions=None if continued else 1,
+            seeded=self.data.partition is not None,
+        )

@@ -64,7 +64,7 @@ def test_a_healthy_fleet_has_nothing_to_report(fleet):
     again = agree_schema(fleet, agreement.schema)
 
     assert again == agreement
-    assert (agreement.left_out, agreement.notices) == ({}, [])
+    assert (agreement.left_out, agreement.notices) == ({}, {})
     wire = msgspec.msgpack.encode(fleet["pi-0"])
     assert msgspec.msgpack.decode(wire, type=Survey) == fleet["pi-0"]
 
@@ -170,7 +170,7 @@ def test_devices_that_say_the_same_share_one_notice(fleet):
     for name in fleet:
         fleet[name] = replace(fleet[name], warnings=("all", "three" if name != "pi-2" else "one"))
 
-    assert agree_schema(fleet).notices == ["all", "pi-0, pi-1, pi-3: three", "pi-2: one"]
+    assert [*agree_schema(fleet).notices] == ["all", "pi-0, pi-1, pi-3: three", "pi-2: one"]
 
 
 def test_a_fleet_that_cannot_train_is_told_why():
@@ -228,7 +228,7 @@ def test_devices_of_one_row_are_not_judged_by_it():
 
     agreement = agree_schema(surveys)
 
-    assert (agreement.left_out, agreement.notices) == ({}, [])
+    assert (agreement.left_out, agreement.notices) == ({}, {})
     np.testing.assert_allclose(agreement.schema.scale, x.std(axis=0), rtol=1e-5)
 
 
@@ -240,9 +240,84 @@ def test_every_device_that_stays_fits_the_schema():
     assert list(agreement.left_out) == ["bare"] and "add a header" in agreement.left_out["bare"]
 
 
-def test_a_device_that_numbers_the_classes_which_the_others_name_is_pointed_out(fleet):
+def test_a_device_that_numbers_the_classes_which_the_others_name_is_left_out(fleet):
     numbered = {"shed": survey(rows(9), classes=(0, 1))}
-    assert noticed(agree_schema(fleet | numbered), "shed: the labels are numbers", "4 classes")
+    agreement = agree_schema(fleet | numbered)
+    assert ([*agreement.left_out], agreement.schema.classes) == (["shed"], ("idle", "run"))
+    assert [*agree_schema({"pi": fleet["pi-0"]} | numbered).notices.values()] == ["objection"]
     mixed = {"loft": survey(rows(8), classes=("idle", "0"))}
     for surveys in (fleet, numbered, fleet | numbered | mixed):
-        assert not noticed(agree_schema(surveys), "labels are numbers")
+        assert not agree_schema(surveys).left_out
+
+
+def labelled(label, classes=("idle", "run"), given=False, **more):
+    return replace(survey(rows(9), classes=classes, **more), label=label, label_given=given)
+
+
+def test_a_device_that_guessed_another_label_column_is_left_out():
+    surveys = {"a": labelled("fault"), "b": labelled("Fault"), "c": labelled("site", ("n", "s"))}
+    agreement = agree_schema(surveys)
+    assert agreement.schema.classes == ("idle", "run")
+    assert all(word in agreement.left_out["c"] for word in ("'site'", "'fault'", "--label"))
+
+
+def test_two_devices_that_guessed_different_label_columns_are_refused_unless_one_was_told():
+    site = labelled("site", ("north", "south"))
+    with pytest.raises(InputError, match=r"a: 'fault'.*b: 'site'.*--label"):
+        agree_schema({"a": labelled("fault"), "b": site})
+    assert [*agree_schema({"a": labelled("fault", given=True), "b": site}).left_out] == ["b"]
+
+
+def test_numbered_labels_do_not_hide_that_one_devices_label_is_the_others_feature():
+    usual = labelled("fault", (0, 1), features=("temp", "pressure", "door"))
+    swapped = labelled("door", (0, 1), features=("temp", "pressure", "fault"))
+    assert "--label" in agree_schema({"a": usual, "b": usual, "c": swapped}).left_out["c"]
+
+
+def test_label_columns_of_different_names_and_the_same_classes_train_together():
+    agreement = agree_schema({"a": labelled("Class"), "b": labelled("label")})
+    assert not agreement.left_out and noticed(agreement, "'Class'", "'label'")
+
+
+@pytest.mark.parametrize("repeats", [1, 8])
+@pytest.mark.parametrize("continued", [False, True])
+def test_serial_numbers_among_one_devices_labels_become_no_classes(fleet, repeats, continued):
+    labels = [f"SN{n}" for n in range(900)] * repeats + ["idle", "run"] * 50
+    serials = {"odd": survey(rows(9, len(labels)), classes=labels)}
+    agreement = agree_schema(fleet | serials, agree_schema(fleet).schema if continued else None)
+    assert agreement.schema.classes == ("idle", "run")
+    assert noticed(agreement, "odd", "900")
+
+
+def test_a_rare_class_of_one_device_is_kept(fleet):
+    rare = {"odd": survey(rows(9), classes=["idle"] * 198 + ["fault"] * 2)}
+    assert agree_schema(fleet | rare).schema.classes == ("fault", "idle", "run")
+
+
+def test_a_model_that_must_do_without_many_columns_is_objected_to():
+    wide = survey(rows(1)[:, [0, 1, 2, 2]] + np.arange(4), ("temp", "pressure", "tilt", "rssi"))
+    agreement = agree_schema({"wide": wide, "short": survey(rows(0)[:, :2], ("temp", "pressure"))})
+    [(text, level)] = agreement.notices.items()
+    assert level == "objection" and all(word in text for word in ("short", "'tilt'", "'rssi'"))
+
+
+def test_a_new_column_is_reported_as_unused_and_not_as_filled_in(fleet):
+    wide = survey(rows(9)[:, [0, 1, 2, 2]], ("temp", "pressure", "tilt", "rssi"))
+    filled = replace(wide, warnings=("column 'rssi': 9 missing cells, filled with the mean",))
+    agreement = agree_schema(fleet | {"new": filled}, agree_schema(fleet).schema)
+    assert noticed(agreement, "'rssi'", "new") and not noticed(agreement, "filled")
+
+
+@pytest.mark.parametrize("field", ["variance", "mean"])
+def test_one_devices_part_in_the_scaling_is_bounded(fleet, field):
+    claims = {"variance": (180.0**2, 2700.0**2, 90.0**2), "mean": (180.0, 3400.0, 80.0)}
+    agreement = agree_schema(fleet | {"odd": replace(survey(rows(9)), **{field: claims[field]})})
+    assert (np.divide(agreement.schema.scale, (2, 30, 1)) < 4.5).all()
+    assert noticed(agreement, "odd")
+
+
+def test_a_device_whose_own_class_lies_far_out_counts_in_full(fleet):
+    far = rows(9) + np.array([80, 1200, 0])
+    schema = agree_schema(fleet | {"odd": survey(far, classes=["fault"])}).schema
+    everything = np.vstack([*map(rows, range(4)), far])
+    np.testing.assert_allclose(schema.scale, everything.std(axis=0), rtol=1e-5)

@@ -77,8 +77,6 @@ def test_a_test_file_tells_heavy_drift_from_swapped_labels():
     live = got(90, 5, 5)
     assert verdict(GOOD, live, new_test=GOOD, live_test=GOOD) is None
     assert "on the test data" in verdict(GOOD, live, new_test=live, live_test=GOOD)
-    another_file = got(90, 90, 90, rows=500)
-    assert "labels may be wrong" in verdict(GOOD, live, new_test=another_file, live_test=GOOD)
 
 
 @pytest.mark.parametrize("rows", [30, 400])

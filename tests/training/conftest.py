@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from edgefed_common.data import table_from_arrays
+from edgefed_server import keys
+from edgefed_server.registry.registry import Registry
 
 
 def blobs(rows=600, seed=0):
@@ -24,3 +26,20 @@ def blobs_csv(tmp_path_factory):
     rows = (",".join([*map(repr, map(float, x)), label]) for x, label in zip(*blobs(), strict=True))
     path.write_text("\n".join(["a,b,c,d,e,f,tree", *rows, ""]))
     return path
+
+
+@pytest.fixture(scope="session")
+def large_table():
+    """Enough for five devices to hold out dozens of rows each."""
+    return table_from_arrays(*blobs(4000), features=list("abcdef"), name="blobs")
+
+
+@pytest.fixture(scope="session")
+def registry_in():
+    key = keys.new_key()
+    return lambda folder: Registry(folder, lambda: key)
+
+
+@pytest.fixture
+def registry(registry_in, tmp_path):
+    return registry_in(tmp_path / "models")

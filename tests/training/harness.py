@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
+import numpy as np
 
 from edgefed.simulation.grid import InProcessGrid
 from edgefed.simulation.scenario import Scenario
 from edgefed_agent.client_app import client_app
 from edgefed_agent.device import Device
-from edgefed_common.data import DataOptions, hold_out
+from edgefed_agent.engines import Engines
+from edgefed_common.data import DataOptions, hold_out, table_from_arrays
 from edgefed_common.settings import Settings
 from edgefed_models.toolchain import KerasToolchain
+from edgefed_server.events import Notice
 from edgefed_server.privacy.ledger import Ledger
+from edgefed_server.publishing.publisher import GatedPublisher
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.training import Host, resume_session, start_session
 
@@ -35,6 +39,10 @@ class Harness:
     partition: str = "iid"
     simulated: bool = True
     tamper: object = lambda name, request, reply: reply
+    spoil: object = lambda name, table: table
+    absent: tuple = ()
+    engine: str = "litert"
+    publisher: object = None
     on_event: object = lambda event: None
     ledger: Ledger = field(default_factory=Ledger)
     stop: threading.Event = field(default_factory=threading.Event)
@@ -46,7 +54,13 @@ class Harness:
 
     def run(self, **values):
         self.settings = Settings(**{"rounds": 4, "early_stop_window": 0, **values})
+        self.events.clear()
         return self._with_host(start_session, self.settings, DataOptions())
+
+    def told(self, *words):
+        """The notices that have all these words."""
+        texts = (event.text for event in self.events if isinstance(event, Notice))
+        return [text for text in texts if all(word in text for word in words)]
 
     def resume(self):
         self.stop.clear()
@@ -56,9 +70,13 @@ class Harness:
         scenario = Scenario.divide(
             self.table, self.partition, self.clients, self.settings, DataOptions()
         )
+        names = dict(enumerate(scenario.clients, 1))
+        self.data = {n: hold_out(self.spoil(n, table)) for n, table in scenario.clients.items()}
+        engines = Engines(self.engine)
         devices = {
-            node: TamperedDevice(name, lambda *_, d=hold_out(table): d, tamper=self.tamper)  # noqa: B008
-            for node, (name, table) in enumerate(scenario.clients.items(), 1)
+            node: TamperedDevice(name, lambda *_, n=name: self.data[n], engines, tamper=self.tamper)
+            for node, name in names.items()
+            if name not in self.absent
         }
         app = client_app(lambda context: devices[context.node_id])
         with closing(InProcessGrid(app, devices, workers=1)) as grid:
@@ -68,6 +86,8 @@ class Harness:
                 tell=lambda event: (self.events.append(event), self.on_event(event)),
                 stop=self.stop,
                 ledger=self.ledger,
+                enrolled=lambda: names,
+                publisher=self.publisher,
             )
             return session(host, *arguments, self.folder)
 
@@ -82,3 +102,24 @@ def changing(reply_type, who, **changes):
         return msgspec.structs.replace(reply, **fields)
 
     return tamper
+
+
+def edited(table, edit):
+    """A copy of a table, in which `edit(x, y)` has changed the rows and their labels' numbers."""
+    x, y = table.values(slice(None)), np.array(table.labels)
+    edit(x, y)
+    return table_from_arrays(x, np.array(table.classes)[y], table.features)
+
+
+def only(who, change):
+    """A `spoil` for one client."""
+    return lambda name, table: change(table) if name == who else table
+
+
+def published(harness, registry, **values):
+    """Train through the gate. Gives the new version, or why it was held back."""
+    harness.publisher = GatedPublisher(
+        registry, "pets", tell=harness.events.append, run=harness.path
+    )
+    harness.summary = harness.run(**values)
+    return harness.publisher.outcome

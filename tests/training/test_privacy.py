@@ -14,7 +14,7 @@ from edgefed_server.privacy import mechanism
 from edgefed_server.privacy.accountant import Accountant
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.training import check_settings
-from edgefed_server.training.aggregation.private import moving_weights
+from edgefed_server.training.aggregation.base import _moving as moving_weights
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -8,6 +10,9 @@ from edgefed_server.scores import capped, pool
 from edgefed_server.training.state import Verdict
 from edgefed_server.training.stopping import check_window, is_better
 from tests.views.runs import score
+
+check_window = partial(check_window, guess_loss=1.0)
+is_better = partial(is_better, guess_loss=1.0)
 
 
 def rounds(*pairs):
@@ -51,6 +56,26 @@ def test_a_round_is_not_best_merely_because_a_device_with_hard_data_was_away():
 def test_one_faithful_device_does_not_judge_for_a_fleet_that_comes_and_goes():
     good, bad = Verdict(1.0, 0.1, 0.9), Verdict(1.0, 0.9, 0.1)
     assert is_better({"a": bad, "b": good, "c": good}, {"a": good, "d": bad, "e": bad})
+
+
+def test_one_device_of_five_can_neither_stop_training_nor_keep_an_old_round():
+    before = dict.fromkeys("abcde", Verdict(1.0, 0.5, 0.8))
+    after = dict.fromkeys("abcd", Verdict(1.0, 0.49, 0.81)) | {"e": Verdict(10.0, 5.0, 0.0)}
+    assert is_better(after, before)
+    assert not check_window([before, after], 2, size=1).worse
+
+
+def test_one_device_of_five_cannot_hide_that_the_others_got_worse():
+    before = dict.fromkeys("abcd", Verdict(1.0, 0.5, 0.8)) | {"e": Verdict(10.0, 5.0, 0.0)}
+    after = dict.fromkeys("abcd", Verdict(1.0, 0.9, 0.6)) | {"e": Verdict(10.0, 0.0, 1.0)}
+    assert not is_better(after, before)
+    assert check_window([before, after], 2, size=1).worse
+
+
+def test_the_only_device_with_a_class_may_gain_at_a_small_cost_to_the_rest():
+    before = dict.fromkeys("ab", Verdict(1.0, 0.01, 1.0)) | {"faults": Verdict(1.0, 1.0, 0.7)}
+    after = dict.fromkeys("ab", Verdict(1.0, 0.03, 0.99)) | {"faults": Verdict(1.0, 0.1, 0.97)}
+    assert is_better(after, before)
 
 
 def test_no_claimed_row_count_weighs_more_than_the_ratio_times_the_median():

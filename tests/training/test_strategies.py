@@ -109,3 +109,12 @@ def test_privacy_turns_momentum_off_unless_it_is_asked_for():
 def test_a_setting_that_the_strategy_would_ignore_is_refused():
     with pytest.raises(InputError, match="median has no server_momentum"):
         check_strategy(Settings(strategy="median", server_momentum=0.9))
+
+
+@pytest.mark.parametrize(
+    ("updates", "expected"), [([1, 2, 99], 2), ([-50, 1, 2, 99], 1.5), ([1, 2], 1.5)]
+)
+def test_a_trimmed_mean_of_three_or_four_drops_one_at_each_end(updates, expected):
+    parts = [Contribution(np.float32([update]), 1.0) for update in updates]
+    step, _ = aggregate(Settings(strategy="trimmed-mean"), parts, np.ones(1, bool), {}, 1)
+    assert step == pytest.approx([expected])

@@ -113,5 +113,5 @@ def score(loss, confusion):
     cells = {pair: count for pair, count in np.ndenumerate(confusion) if count}
     rows = float(np.sum(confusion))
     return Classification(tuple(map(str, range(len(confusion))))).score(
-        Tally(rows, loss * rows, cells)
+        Tally(rows, loss * rows, cells=cells)
     )

@@ -26,9 +26,9 @@ class Progress:
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Notice(text):
+            case Notice(text, level):
                 self._told.add(text)
-                _say(f"note: {text}")
+                _say(f"{'note' if level == 'note' else 'warning'}: {text}")
             case Waiting(present, absent, needed, seconds_left):
                 here = f" ({listed(present)})" if present else ""
                 away = f"; absent: {listed(absent)}" if absent else ""
@@ -51,7 +51,7 @@ class Progress:
                 self._round(event)
             case Finished(summary, folder):
                 for text in summary.notices:
-                    if text not in self._told:
+                    if text not in self._told and text not in summary.warnings:
                         _say(f"note: {text}")
                 click.echo(closing_summary(summary, Path(folder)), err=summary.status == "aborted")
 
@@ -78,9 +78,11 @@ def closing_summary(summary: Summary, folder: Path) -> str:
     why = f": {summary.reason}" if summary.reason else ""
     rounds = plural(summary.rounds_run, "round")
     lines = [f"{_ENDINGS[summary.status]} after {rounds} on {summary.data.name}{why}."]
+    warnings = [f"Warning: {text}." for text in summary.warnings]
     if summary.status == "aborted":
         kept = f"The model of round {summary.best_round} is" if summary.best_round else "The log is"
-        return f"{lines[0]} {kept} in {folder}"
+        return "\n".join([f"{lines[0]} {kept} in {folder}", *warnings])
+    lines = [*warnings, *lines]
     float32 = summary.files["float32"]
     if rows := float32.score:
         where = "test rows" if float32.test else "rows that the devices held out"
@@ -88,10 +90,10 @@ def closing_summary(summary: Summary, folder: Path) -> str:
     for precision, file in summary.files.items():
         size = f"{file.bytes:>9,} bytes, {file.gzip_bytes:>7,} gzipped"
         lines.append(f"  {precision:<8}{_accuracy(file.score)}{size}")
-    if summary.privacy:
-        caveat = "; statistics are not protected" * summary.privacy.unprotected_statistics
-        lines.append(f"Privacy: epsilon {summary.epsilon:.3g} at delta {summary.delta:g}{caveat}")
-    return "\n".join(["", *lines, f"Report: {folder / REPORT}"])
+    if privacy := summary.whole_privacy():
+        lines.append(f"Privacy: {privacy.in_words()}")
+    report = f"Report: {folder / REPORT}" if (folder / REPORT).exists() else f"Folder: {folder}"
+    return "\n".join(["", *lines, report])
 
 
 def _accuracy(score: Score | None) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgefed_common.data.names import fold, match_columns, natural_order
-from edgefed_common.engine import Labels, Positions, Rows
+from edgefed_common.engine import Labels, Positions, ResidentRows, Rows
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
@@ -169,7 +169,7 @@ def scaled_rows(table: Table, schema: Schema, scaler: Scaler) -> Rows:
     rows = _MappedRows(table, scaler, indices)
     if len(table) * math.prod(table.shape) > _RESIDENT_VALUES:
         return rows
-    return _ResidentRows(*rows.take(np.arange(len(table))))
+    return ResidentRows(*rows.take(np.arange(len(table))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,15 +184,3 @@ class _MappedRows:
     def take(self, positions: Positions) -> tuple[Floats, Labels]:
         labels = self.table.y[self.table.positions[positions]]
         return self.scaler(self.table.values(positions)), self.indices[labels]
-
-
-@dataclass(frozen=True, eq=False)
-class _ResidentRows:
-    x: Floats
-    y: Labels
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def take(self, positions: Positions) -> tuple[Floats, Labels]:
-        return self.x.take(positions, axis=0), self.y.take(positions)

@@ -1,7 +1,10 @@
 """Naming a row's class. A model gives each class's probability, and the loss is cross-entropy."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +12,17 @@ from edgefed_common.data import csv_cell
 from edgefed_common.engine import Rows, chunks
 from edgefed_common.layout import Floats
 from edgefed_common.tasks.task import Outputs, Score, Tally
+from edgefed_common.wording import plural, quoted
 
 # An int8 file gives exactly 0 to an unlikely class. This is Keras's floor for a probability.
 _LEAST_PROBABILITY = 1e-7
+_LARGEST_ROW_LOSS = 1e12
+"""A wild cell can overflow float32 inside the model. Its row then counts as this."""
+_SURPRISE = 20
+"""A row's bounded loss is at most that of giving its class this many times less than chance."""
+_CLEAR_LEAD = 0.02
+_ENOUGH_ROWS = 30
+_ENOUGH_CLASS_ROWS = 5
 
 
 class Classification:
@@ -22,6 +33,7 @@ class Classification:
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes = classes
         self.guess_loss = math.log(len(classes))
+        self._row_bound = math.log(_SURPRISE * len(classes))
 
     def of_file(self, tflite: bytes) -> Outputs:
         from edgefed_common.litert import classify  # Reading a score needs no runtime.
@@ -29,19 +41,26 @@ class Classification:
         return lambda x: np.log(np.maximum(classify(tflite, x), _LEAST_PROBABILITY))
 
     def tally(self, model: Outputs, rows: Rows) -> Tally:
-        loss = 0.0
+        loss = bounded_loss = 0.0
         confusion = np.zeros((len(self._classes),) * 2, np.int64)
         for x, labels in chunks(rows):
             logs = model(x)
-            loss -= float(logs[np.arange(len(labels)), labels].sum(dtype=np.float64))
+            losses = np.fmin(-logs[np.arange(len(labels)), labels], _LARGEST_ROW_LOSS)
+            loss += float(losses.sum(dtype=np.float64))
+            bounded_loss += float(np.minimum(losses, self._row_bound).sum(dtype=np.float64))
             np.add.at(confusion, (labels, logs.argmax(axis=1)), 1)
         cells = {(int(i), int(j)): float(confusion[i, j]) for i, j in np.argwhere(confusion)}
-        return Tally(len(rows), loss, cells)
+        return Tally(len(rows), loss, bounded_loss, cells)
 
-    def check(self, tally: Tally) -> None:
+    def checked(self, tally: Tally) -> Tally:
         for pair, count in tally.cells.items():
             if count <= 0 or not all(0 <= index < len(self._classes) for index in pair):
                 raise ValueError("its confusion matrix does not fit the model's classes")
+        most = tally.rows * self._row_bound
+        if math.isnan(tally.bounded_loss):  # An agent of 0.1.0: its wrong answers set the bound.
+            wrong = sum(n for (true, guess), n in tally.cells.items() if true != guess)
+            most = wrong * self._row_bound
+        return replace(tally, bounded_loss=max(min(most, tally.loss, tally.bounded_loss), 0))
 
     def headline(self, tally: Tally) -> float:
         """Accuracy."""
@@ -63,6 +82,67 @@ class Classification:
             confusion=np.rint(confusion).astype(np.int64).tolist(),
         )
 
+    def no_better_than_guessing(self, tally: Tally) -> str | None:
+        """A lead in accuracy or in balanced accuracy will do.
+
+        It takes three standard errors, since the model may be the best of many rounds.
+        """
+        rows, right = _by_class(tally)
+        ((commonest, most),) = rows.most_common(1)
+        share, chance = most / tally.rows, 1 / len(rows)
+        accuracy, balanced = self.headline(tally), chance * sum(right[c] / rows[c] for c in rows)
+        leads = (
+            (accuracy - share, share * (1 - share) / tally.rows),
+            (balanced - chance, chance**3 * (1 - chance) * sum(1 / n for n in rows.values())),
+        )
+        if any(lead > max(_CLEAR_LEAD, 3 * variance**0.5) for lead, variance in leads):
+            return None
+        answers = {self._classes[guess] for _, guess in tally.cells}
+        always = f", answering {answers.pop()!r} for every one" if len(answers) == 1 else ""
+        return (
+            f"it gets {accuracy:.1%} of {plural(round(tally.rows), 'row')} right{always}, and "
+            f"always answering the commonest class, {self._classes[commonest]!r}, gets {share:.1%}"
+        )
+
+    def too_little(self, tally: Tally) -> str | None:
+        if tally.rows < _ENOUGH_ROWS:
+            return f"only {plural(round(tally.rows), 'row')}"
+        rows, _ = _by_class(tally)
+        few = [name for c, name in enumerate(self._classes) if rows[c] < _ENOUGH_CLASS_ROWS]
+        return f"fewer than {_ENOUGH_CLASS_ROWS} rows of {quoted(few)}" if few else None
+
+    def contradiction(self, tally: Tally, others: Tally) -> str | None:
+        """Judged on the classes that the model mostly gets right elsewhere, if most rows are so."""
+        (rows, right), (other_rows, other_right) = _by_class(tally), _by_class(others)
+        known = [c for c in rows if other_rows[c] >= _ENOUGH_CLASS_ROWS]
+        recalls = {c: recall for c in known if (recall := other_right[c] / other_rows[c]) > 0.5}
+        count, found = sum(rows[c] for c in recalls), sum(right[c] for c in recalls)
+        expected = sum(rows[c] * recall for c, recall in recalls.items())
+        clear = expected - found > 3 * (count / 4) ** 0.5  # Three standard errors, at their widest.
+        if 2 * count > tally.rows and found < expected / 3 and clear:
+            return (
+                f"the model gets {found / count:.0%} of its rows right, and {expected / count:.0%} "
+                "of theirs of the same classes"
+            )
+        return None
+
+    def unique_part(self, tally: Tally, others: Tally) -> Tally:
+        other_rows, _ = _by_class(others)
+        cells = {
+            key: n for key, n in tally.cells.items() if other_rows[key[0]] < _ENOUGH_CLASS_ROWS
+        }
+        return replace(tally * (sum(cells.values()) / max(tally.rows, 1)), cells=cells)
+
     def decode(self, answers: Floats) -> Iterator[tuple[str, ...]]:
         labels = [csv_cell(name) for name in self._classes]
         return ((labels[row.argmax()], f"{row.max():.4f}") for row in answers)
+
+
+def _by_class(tally: Tally) -> tuple[Counter[int], Counter[int]]:
+    """Each class's rows, and how many of them the model got right."""
+    rows: Any = Counter()
+    right: Any = Counter()
+    for (true, guess), count in tally.cells.items():
+        rows[true] += count
+        right[true] += count * (true == guess)
+    return rows, right

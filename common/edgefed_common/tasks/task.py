@@ -20,18 +20,27 @@ class Tally:
 
     rows: float = 0
     loss: float = 0.0
+    bounded_loss: float = 0.0
+    """The loss with each row's part capped, so that no wild row can decide anything."""
     cells: dict[tuple[int, int], float] = field(default_factory=dict)
     """The task's own sums. For classification, the rows by true and predicted class."""
 
     def __add__(self, other: "Tally") -> "Tally":
         cells = Counter(self.cells)
         cells.update(other.cells)
-        return Tally(self.rows + other.rows, self.loss + other.loss, dict(cells))
+        return Tally(
+            self.rows + other.rows,
+            self.loss + other.loss,
+            self.bounded_loss + other.bounded_loss,
+            {key: value for key, value in cells.items() if value},
+        )
 
-    def weighing(self, rows: float) -> "Tally":
-        """As if there had been this many rows."""
-        cells = {key: count * rows / self.rows for key, count in self.cells.items()}
-        return Tally(rows, self.loss * rows / self.rows, cells)
+    def __mul__(self, factor: float) -> "Tally":
+        cells = {key: value * factor for key, value in self.cells.items()}
+        return Tally(self.rows * factor, self.loss * factor, self.bounded_loss * factor, cells)
+
+    def __sub__(self, other: "Tally") -> "Tally":
+        return self + other * -1
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -54,13 +63,25 @@ class Task(Protocol):
 
     def tally(self, model: Outputs, rows: Rows) -> Tally: ...
 
-    def check(self, tally: Tally) -> None:
-        """Raises ValueError for a device's tally that no rows could have given."""
+    def checked(self, tally: Tally) -> Tally:
+        """A device's tally, within the bounds. Raises ValueError if no rows could have given it."""
 
     def headline(self, tally: Tally) -> float:
         """The one figure by which people compare models. Higher is better."""
 
     def score(self, tally: Tally) -> Score: ...
+
+    def no_better_than_guessing(self, tally: Tally) -> str | None:
+        """What was seen, unless the model clearly beats always giving one answer."""
+
+    def too_little(self, tally: Tally) -> str | None:
+        """What these rows have too few of to score a model."""
+
+    def contradiction(self, tally: Tally, others: Tally) -> str | None:
+        """What was seen, if the model does far worse here than on the others' rows of this kind."""
+
+    def unique_part(self, tally: Tally, others: Tally) -> Tally:
+        """The rows of a kind that the others lack."""
 
     def decode(self, answers: Floats) -> Iterator[tuple[str, ...]]:
         """From an exported file's outputs to the cells under `columns`."""

@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from edgefed_server.records import PrivacyResult
+
 NEIGHBOURING = {
     "none": "Two fleets are neighbours if one device's updates are added or removed. No "
     "amplification from sampling is claimed: epsilon covers the busiest device's rounds.",
@@ -35,7 +37,7 @@ class Accountant(msgspec.Struct, frozen=True):
             relation = dp.NeighboringRelation.ADD_OR_REMOVE_ONE
             event = dp.PoissonSampledDpEvent(self.rate, dp.GaussianDpEvent(noise_multiplier))
         else:
-            noise_multiplier /= 2  # Replacing a device moves the sum by twice the clip norm.
+            noise_multiplier = self.unamplified(noise_multiplier)
             relation = dp.NeighboringRelation.REPLACE_ONE
             event = dp.SampledWithoutReplacementDpEvent(
                 self.population, self.planned, dp.GaussianDpEvent(noise_multiplier)
@@ -44,6 +46,10 @@ class Accountant(msgspec.Struct, frozen=True):
         amplified = float(accountant.compose(event, releases).get_epsilon(self.delta))
         # With little noise, Renyi accounting loses more than sampling gains. Both bounds hold.
         return min(amplified, composed_epsilon([noise_multiplier] * releases, self.delta))
+
+    def unamplified(self, noise_multiplier: float) -> float:
+        """Replacing a device moves the sum by twice the clip norm."""
+        return noise_multiplier / 2 if self.sampling == "fixed" else noise_multiplier
 
     def noise_for(self, epsilon: float, releases: int) -> float:
         """The least noise multiplier, to 0.1%, that keeps these releases within the budget."""
@@ -67,11 +73,20 @@ def composed_epsilon(noise_multipliers: Iterable[float], delta: float) -> float:
     return float(dp.get_epsilon_gaussian(precision**-0.5, delta))
 
 
+def noise_behind(epsilon: float, delta: float) -> float:
+    """The noise multiplier of the one release that costs this much."""
+    import dp_accounting as dp
+
+    return float(dp.get_sigma_gaussian(epsilon, delta))
+
+
 class Guarantee(msgspec.Struct, frozen=True):
     """Fixed before the first round."""
 
     accountant: Accountant
     noise_multiplier: float
+    earlier: PrivacyResult | None = None
+    """That of the run which this one continues."""
 
     def warnings(self) -> list[str]:
         z, planned = self.noise_multiplier, self.accountant.planned

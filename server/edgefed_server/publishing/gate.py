@@ -41,8 +41,11 @@ class Evidence:
     """What the live model scored when it was published."""
     new_test: Recalls
     live_test: Recalls
+    """Both are on the training session's test file."""
     baseline: Recalls
     """An earlier version's score: see `next_baseline`."""
+    devices: int = 1
+    """How many scored both."""
 
 
 @dataclass(frozen=True)
@@ -73,25 +76,36 @@ def _compare(first: Recalls, second: Recalls, classes: Collection[str]) -> _Comp
     return _Comparison(means[0], means[1], 2 * math.sqrt(variance) / len(classes))
 
 
-def objection(evidence: Evidence) -> str | None:
-    """Why the new model is held back, or None if it may be published."""
-    new, live = evidence.new, evidence.live
+def objection(evidence: Evidence, without_one: Evidence | None = None) -> str | None:
+    """Why the new model is held back, or None if it may be published.
+
+    `without_one` leaves out a device whose scores stand apart, so that it cannot decide alone.
+    """
+    judged = without_one or evidence
+    new, live = judged.new, judged.live
+    new_test, live_test = evidence.new_test, evidence.live_test
+    tested = _compare(new_test, live_test, {*new_test, *live_test}) if new_test else None
+    if tested and tested.worse:
+        return f"its balanced accuracy is clearly below the live model's on the test data: {tested}"
+    # The server's own rows overrule the devices' if they are clear, or the devices are very few.
+    if tested and (tested.better or (evidence.devices < 3 and tested.first > tested.second)):
+        return None
     if not new or not live:
         return "no held-out rows were scored by both it and the live model"
-
     today = _compare(new, live, new.keys() | live.keys())
     if today.worse:
         return f"its balanced accuracy is clearly below the live model's on the same rows: {today}"
     old_classes = _compare(new, live, live.keys())
     if old_classes.second - old_classes.first > GROSS:
         return f"its new classes cost too much balanced accuracy on the live model's: {old_classes}"
-
-    tested = _on_one_test_file(evidence.new_test, evidence.live_test)
-    if tested and tested.worse:
-        return f"its balanced accuracy is clearly below the live model's on the test data: {tested}"
     for then in (evidence.live_then, evidence.baseline):
-        if doubt := _doubt_about_labels(live, then, today.better, vouched_for=tested is not None):
-            return doubt
+        # The stored scores are the whole fleet's, which may be higher than a part's always was.
+        doubts = [
+            _doubt_about_labels(now, then, today.better, vouched_for=tested is not None)
+            for now in (live, evidence.live)
+        ]
+        if all(doubts):
+            return doubts[0]
     return None
 
 
@@ -106,12 +120,6 @@ def next_baseline(evidence: Evidence) -> Recalls:
     if _compare(new, live, new.keys() | live.keys()).better:
         return {}
     return evidence.baseline or evidence.live_then
-
-
-def _on_one_test_file(new: Recalls, live: Recalls) -> _Comparison | None:
-    """Equal row counts in every class of the live model are taken to mean the same file."""
-    same = live and all(name in new and new[name].rows == old.rows for name, old in live.items())
-    return _compare(new, live, live.keys()) if same else None
 
 
 def _doubt_about_labels(live: Recalls, then: Recalls, gains: bool, vouched_for: bool) -> str | None:

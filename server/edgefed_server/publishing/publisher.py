@@ -9,16 +9,26 @@ from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.schema import Schema
-from edgefed_common.tasks import task_of
+from edgefed_common.tasks import Tally, task_of
+from edgefed_common.wording import listed
+from edgefed_server import keys
+from edgefed_server.bundling import NoBundleError, build_bundle
 from edgefed_server.events import Event, Notice
-from edgefed_server.publishing.gate import Evidence, next_baseline, objection, recalls
+from edgefed_server.publishing.gate import (
+    GROSS,
+    Evidence,
+    Recalls,
+    next_baseline,
+    objection,
+    recalls,
+)
 from edgefed_server.records import ExportedModel
 from edgefed_server.registry.catalog import check_name, other_features
 from edgefed_server.registry.descriptions import announcement
 from edgefed_server.registry.registry import Registry
-from edgefed_server.registry.versions import HeldBack, Version, now
+from edgefed_server.registry.versions import BUNDLE, HeldBack, Version, now
 from edgefed_server.run_folder import TFLITE
-from edgefed_server.scores import pool
+from edgefed_server.scores import pool, standing_apart, without
 from edgefed_server.training import Candidate
 
 log = logging.getLogger(__name__)
@@ -107,15 +117,19 @@ class GatedPublisher:
         exported = candidate.export()
         self.check(exported.schema)
         live = self._registry.live(self._name)
+        reason = self._flaw(exported, live)
+        baseline: Recalls = {}
         # Models with other features have no rows in common to be compared on.
-        if live and not other_features(live.schema, exported.schema):
-            evidence = self._evidence(candidate, exported, live)
-            if reason := objection(evidence):
-                return self._hold_back(candidate, reason)
-            baseline = dict(next_baseline(evidence))
-        else:
-            baseline = {}
-        model = replace(exported, run=self._run, baseline=baseline, interim=not candidate.final)
+        if live and not reason and not other_features(live.schema, exported.schema):
+            reason, baseline = self._compare(candidate, exported, live)
+        if reason:
+            named = f" (see the warnings about {listed(exported.suspects)})" * bool(
+                exported.suspects
+            )
+            return self._hold_back(candidate, reason + named)
+        model = replace(
+            exported, run=self._run, baseline=dict(baseline), interim=not candidate.final
+        )
         version = self._registry.publish_over(self._name, model, live)
         if version is None:
             return self._hold_back(
@@ -124,29 +138,61 @@ class GatedPublisher:
         self._tell(Notice(announcement(version)))
         return version
 
-    def _evidence(self, candidate: Candidate, exported: ExportedModel, live: Version) -> Evidence:
-        new_schema = exported.schema
-        new_result, stored = exported.results["int8"], live.results["int8"]
-        new_replies = exported.by_device.get("int8") or candidate.score(
-            exported.files["int8"], new_schema
+    def _flaw(self, model: ExportedModel, live: Version | None) -> str | None:
+        """What is wrong with a model, however it compares."""
+        if model.objections:
+            return model.objections[0]
+        if live and BUNDLE in live.files:
+            try:
+                build_bundle(self._name, 1, model.schema, model.files["int8"], keys.new_key())
+            except NoBundleError as error:
+                return f"the live model has a bundle for ESP32s, and this one has none: {error}"
+        return None
+
+    def _compare(
+        self, candidate: Candidate, model: ExportedModel, live: Version
+    ) -> tuple[str | None, Recalls]:
+        """The gate's objection, and the baseline to store if there is none."""
+        live_file, result = self._registry.read(live, TFLITE["int8"]), model.results["int8"]
+        new_task, live_task, ratio = (
+            task_of(model.schema),
+            task_of(live.schema),
+            self._max_weight_ratio,
         )
-        live_replies = candidate.score(self._registry.read(live, TFLITE["int8"]), live.schema)
-        both = new_replies.keys() & live_replies.keys()
-        new_score, live_score = (
-            pool({name: replies[name] for name in both}, task_of(schema), self._max_weight_ratio)
-            for replies, schema in ((new_replies, new_schema), (live_replies, live.schema))
-        )
+        new = model.by_device.get("int8") or candidate.score(model.files["int8"], model.schema)
+        old = candidate.score(live_file, live.schema)
+        both = [name for name in new if name in old and new[name].rows]
+        new, old = ({name: side[name] for name in both} for side in (new, old))
+        test = candidate.test(live_file, live.schema) if result.test else None
         # With public data the rows are the server's own, and their labels are not in doubt.
-        on_public_data = new_result.clients is None and new_result.test is not None
+        on_public_data = result.clients is None and result.test is not None
+        stored = live.results["int8"]
         then = None if on_public_data else stored.clients or stored.test
-        return Evidence(
-            new=recalls(new_score, new_schema.classes),
-            live=recalls(live_score, live.schema.classes),
-            live_then=recalls(then, live.schema.classes),
-            new_test=recalls(new_result.test, new_schema.classes),
-            live_test=recalls(stored.test, live.schema.classes),
-            baseline={} if on_public_data else live.baseline,
-        )
+
+        def evidence(new: dict[str, Tally], old: dict[str, Tally]) -> Evidence:
+            return Evidence(
+                new=recalls(pool(new, new_task, ratio), model.schema.classes),
+                live=recalls(pool(old, live_task, ratio), live.schema.classes),
+                live_then=recalls(then, live.schema.classes),
+                new_test=recalls(result.test if test else None, model.schema.classes),
+                live_test=recalls(
+                    pool({"": test}, live_task, ratio) if test else None, live.schema.classes
+                ),
+                baseline={} if on_public_data else live.baseline,
+                devices=len(both),
+            )
+
+        whole, part = evidence(new, old), None
+        before = {name: live_task.headline(old[name]) for name in both if old[name].rows}
+        gains = {name: new_task.headline(new[name]) - before[name] for name in before}
+        if apart := standing_apart(gains, GROSS) or standing_apart(before, GROSS):
+            part = evidence(without(apart, new, new_task), without(apart, old, live_task))
+            if bool(objection(whole)) != bool(objection(whole, part)):
+                text = (
+                    f"the scores of {apart} alone would decide the gate, so it judged without them"
+                )
+                self._tell(Notice(text, "warning"))
+        return objection(whole, part), next_baseline(part or whole)
 
     def _hold_back(self, candidate: Candidate, reason: str) -> HeldBack:
         held_back = HeldBack(reason, candidate.round, now(), interim=not candidate.final)
@@ -155,5 +201,5 @@ class GatedPublisher:
         if candidate.final:
             command = f"edgefed server publish {self._run or 'RUN'} --name {self._name}"
             text += f" `{command}` publishes it all the same."
-        self._tell(Notice(text))
+        self._tell(Notice(text, "warning"))
         return held_back

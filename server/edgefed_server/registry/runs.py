@@ -29,13 +29,24 @@ def model_of_run(path: Path) -> ExportedModel:
             raise _changed(path / SCHEMA)
     if summary.status == "aborted":
         log.warning("%s was aborted: %s", path, summary.reason)
+    for text in summary.warnings:
+        log.warning("warning: %s", text)
+    privacy = summary.whole_privacy()
+    if privacy and privacy.seeded:
+        privacy = None
+        log.warning(
+            "warning: %s is a simulation, whose noise came from --seed and can be taken away "
+            "again, so it is published as not private",
+            path,
+        )
     return ExportedModel(
         schema=schema,
         keras=(path / KERAS).read_bytes(),
         files=files,
         results=summary.files,
         round=summary.best_round,
-        epsilon=summary.epsilon,
+        epsilon=privacy.epsilon if privacy else None,
+        privacy=privacy,
         run=str(path.absolute()),
     )
 

@@ -113,6 +113,8 @@ def manifest(version: Version) -> dict[str, object]:
         "published": version.published,
         "round": version.round,
         "epsilon": version.epsilon,
+        "delta": version.privacy.delta if version.privacy else None,
+        "unprotected": version.privacy.gaps() if version.privacy else None,
         **msgspec.structs.asdict(version.schema),
         "scores": {
             precision: {"test": _figures(result.test), "clients": _figures(result.clients)}

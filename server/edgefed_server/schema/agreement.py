@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from edgefed_common.data import Survey
 from edgefed_common.data.holdout import FAR_DEVIATIONS
-from edgefed_common.data.limits import MAX_CLASSES
-from edgefed_common.data.names import are_positional, fold, natural_order, usual_spellings
+from edgefed_common.data.names import are_positional, fold, usual_spellings
 from edgefed_common.data.survey import MAX_WARNING_CHARACTERS, MAX_WARNINGS, flaw
 from edgefed_common.data.table import fit_columns
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
-from edgefed_common.wording import listed, printable, quoted
+from edgefed_common.wording import listed, plural, printable, quoted
+from edgefed_server.events import Notices
+from edgefed_server.schema import labels
 from edgefed_server.schema.scaling import OTHER_SCALE, FleetStatistics
 
 
@@ -23,47 +25,44 @@ class Agreement:
     schema: Schema
     left_out: dict[str, str]
     """Why each of these devices cannot take part. A reason reads on from the device's name."""
-    notices: list[str]
+    notices: Notices
 
 
 def agree_schema(
     surveys: Mapping[str, Survey], fixed: Schema | None = None, max_weight_ratio: float = 10
 ) -> Agreement:
     """Fix the features, scaling and classes. Those of `fixed`, a model to continue, are kept."""
-    fleet = _Fleet(surveys)
+    fleet, notices, known = _Fleet(surveys), Notices(), fixed.classes if fixed else ()
     fleet.leave_out({name: flaw(survey) for name, survey in fleet.surveys.items()})
-    notices = _devices_warnings(fleet.surveys)
-    outline = fixed or _outline(fleet.surveys, notices)
+    fleet.leave_out(labels.other_labels(fleet.surveys, known, notices))
+    heard = dict(fleet.surveys)
+    outline = fixed or _outline(fleet.surveys)
     fleet.leave_out({name: misfit(survey, outline) for name, survey in fleet.surveys.items()})
-    fleet.leave_out(_too_many_classes(fleet.surveys, outline))
-
+    fleet.leave_out(labels.too_many_classes(fleet.surveys, known))
+    fleet.leave_out(labels.written_otherwise(fleet.surveys, notices))
+    unused = _unused_columns(fleet.surveys, outline, fixed is not None, notices)
     if not outline.vocabulary:
-        notices += _matched_by_position(fleet.surveys, outline)
+        notices |= dict.fromkeys(_matched_by_position(fleet.surveys, outline), "note")
         statistics = FleetStatistics(fleet.surveys, outline, max_weight_ratio)
         if not fixed:
             fleet.leave_out(statistics.unusable(*statistics.pooled()))
             statistics = FleetStatistics(fleet.surveys, outline, max_weight_ratio)
-        notices += statistics.oddities()
+        notices |= dict.fromkeys(statistics.oddities(), "warning")
         if fixed:
-            notices += statistics.drift(fixed)
+            notices |= dict.fromkeys(statistics.drift(fixed), "note")
         else:
             outline = _with_scaling(outline, statistics, notices)
             # Without its constant columns, the schema no longer matches anyone by position.
             fleet.leave_out({name: misfit(s, outline) for name, s in fleet.surveys.items()})
-
-    classes = _classes(fleet.surveys, outline.classes)
-    if fixed and len(classes) > len(fixed.classes):
-        notices.append(f"the model gains new classes: {quoted(classes[len(fixed.classes) :])}")
-    notices += _numbered_beside_named(fleet.surveys, classes)
+    classes = labels.agree_classes(fleet.surveys, known, notices)
     if len(classes) < 2:
         raise InputError(
             f"training needs at least two classes, but every row is {quoted(classes)}; "
             f"check the label column, which --label sets{fleet.reasons()}"
         )
-    schema = Schema(
-        outline.features, classes, outline.mean, outline.scale, outline.shape, outline.vocabulary
-    )
-    return Agreement(schema, dict(sorted(fleet.left_out.items())), notices)
+    left_out = dict(sorted(fleet.left_out.items()))
+    theirs: Notices = dict.fromkeys(_devices_warnings(heard, unused), "note")
+    return Agreement(replace(outline, classes=classes), left_out, theirs | notices)
 
 
 def misfit(survey: Survey, schema: Schema) -> str | None:
@@ -110,18 +109,20 @@ class _Fleet:
         return "".join(f"; {name} {reason}" for name, reason in list(self.left_out.items())[:3])
 
 
-def _devices_warnings(surveys: Mapping[str, Survey]) -> list[str]:
-    senders = defaultdict(list)
+def _devices_warnings(surveys: Mapping[str, Survey], unused: list[str]) -> list[str]:
+    """Less those about a column that is not used: its gaps are not filled in, as they say."""
+    senders, beside_the_point = defaultdict(list), tuple(f"column {name!r}:" for name in unused)
     for name, survey in surveys.items():
         for text in dict.fromkeys(survey.warnings[:MAX_WARNINGS]):
-            senders[printable(text, MAX_WARNING_CHARACTERS)].append(name)
+            if not text.startswith(beside_the_point):
+                senders[printable(text, MAX_WARNING_CHARACTERS)].append(name)
     return [
         text if len(names) == len(surveys) > 1 else f"{listed(names, 3)}: {text}"
         for text, names in senders.items()
     ]
 
 
-def _outline(surveys: Mapping[str, Survey], notices: list[str]) -> Schema:
+def _outline(surveys: Mapping[str, Survey]) -> Schema:
     """The kind of row and the columns that most devices have, with no scaling yet."""
     kinds = Counter((survey.shape[:-1], survey.vocabulary) for survey in surveys.values())
     steps, vocabulary = kind = kinds.most_common(1)[0][0]
@@ -133,13 +134,11 @@ def _outline(surveys: Mapping[str, Survey], notices: list[str]) -> Schema:
     orders = Counter(tuple(map(fold, features)) for features in voters)
     keys = dict.fromkeys(key for order, _ in orders.most_common() for key in order)
     features = tuple(spellings[key] for key in keys if 2 * votes[key] > len(voters))
-    rare = [spellings[key] for key in keys if 2 * votes[key] <= len(voters)]
     if not features:
+        rare = [spellings[key] for key in keys]
         raise InputError(
             f"most devices share none of the columns {quoted(rare)}; give their files one header"
         )
-    if rare:
-        notices.append(f"left out columns that half of the devices or more lack: {quoted(rare)}")
     width = len(features)
     scaling = ((0.0,) * width, (1.0,) * width) if vocabulary else ((), ())
     return Schema(features, (), *scaling, (*steps, width), vocabulary)
@@ -153,46 +152,42 @@ def _matched_by_position(surveys: Mapping[str, Survey], outline: Schema) -> list
     return [f"matched the columns of {quoted(others)} by position, for want of a header"]
 
 
-def _with_scaling(outline: Schema, statistics: FleetStatistics, notices: list[str]) -> Schema:
+def _with_scaling(outline: Schema, statistics: FleetStatistics, notices: Notices) -> Schema:
     mean, deviation = statistics.pooled()
     varies = deviation.astype(np.float32) > np.finfo(np.float32).tiny
     if not varies.any():
         raise InputError("no feature varies: every row has the same values")
     kept = varies | (len(outline.shape) > 1)  # A window or an image keeps its shape.
     if constant := [name for name, keep in zip(outline.features, kept, strict=True) if not keep]:
-        notices.append(f"left out columns that never vary in the fleet: {quoted(constant, 20)}")
+        notices[f"left out columns that never vary in the fleet: {quoted(constant, 20)}"] = "note"
     features = tuple(name for name, keep in zip(outline.features, kept, strict=True) if keep)
     scale = np.where(varies, deviation, 1)
     shape = (*outline.shape[:-1], len(features))
     return Schema(features, (), tuple(mean[kept].tolist()), tuple(scale[kept].tolist()), shape)
 
 
-def _too_many_classes(surveys: Mapping[str, Survey], outline: Schema) -> dict[str, str]:
-    known = set(map(fold, outline.classes))
-    reasons = {}
-    for name in sorted(surveys, key=lambda name: len(surveys[name].class_counts)):
-        together = known.union(map(fold, surveys[name].class_counts))
-        if len(together) > MAX_CLASSES:
-            reasons[name] = f"has labels that take the fleet past {MAX_CLASSES:,} classes"
-        else:
-            known = together
-    return reasons
-
-
-def _classes(surveys: Mapping[str, Survey], known: tuple[str, ...]) -> tuple[str, ...]:
-    spellings = usual_spellings(Counter(name for s in surveys.values() for name in s.class_counts))
-    new = spellings.keys() - set(map(fold, known))
-    return (*known, *sorted((spellings[key] for key in sorted(new)), key=natural_order))
-
-
-def _numbered_beside_named(surveys: Mapping[str, Survey], classes: tuple[str, ...]) -> list[str]:
-    """Labels of 0, 1, 2 on one device most likely mean the classes that the others spell out."""
-    numbering = [name for name, s in surveys.items() if all(map(str.isdecimal, s.class_counts))]
-    others = (c for name, s in surveys.items() if name not in numbering for c in s.class_counts)
-    words = [name for name in classes if not name.isdecimal()]
-    if not (numbering and words) or any(map(str.isdecimal, others)):
+def _unused_columns(
+    surveys: Mapping[str, Survey], outline: Schema, continued: bool, notices: Notices
+) -> list[str]:
+    """Name the columns that devices have and the model will not."""
+    holders = defaultdict(list)
+    for name, survey in surveys.items():
+        used = set(fit_columns(survey.features, survey.shape, outline))
+        for index, column in enumerate(survey.features):
+            if index not in used:
+                holders[column].append(name)
+    names = sorted({name for names in holders.values() for name in names})
+    if not holders:
         return []
-    return [
-        f"{listed(numbering)}: the labels are numbers, and share no class with {quoted(words, 3)}, "
-        f"so the model has {len(classes):,} classes; if they mean the same, write them the same"
-    ]
+    text = f"the model does without {quoted([*holders])}, which {listed(names)} can give: "
+    if continued:
+        notices[text + "it keeps the features of the run that it continues"] = "note"
+        return [*holders]
+    # One device's extra columns are its own affair. More may mean that the others have lost them.
+    missed = [c for c in holders if len(holders[c]) > 1 or 2 * len(holders[c]) >= len(surveys)]
+    grave = 4 * len(missed) >= len(missed) + len(outline.features)
+    notices[
+        f"{text}{listed(sorted(surveys.keys() - set(names)) or ['most devices'])} cannot, which "
+        f"leaves {plural(len(outline.features), 'feature')}; mend those files, or --drop them"
+    ] = "objection" if grave else "warning"
+    return [*holders]

@@ -1,5 +1,6 @@
 """Each feature's mean and deviation across the fleet, which no odd device can decide."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from edgefed_common.data import Survey
 from edgefed_common.data.holdout import FAR_DEVIATIONS
+from edgefed_common.data.names import fold
 from edgefed_common.data.table import fit_columns
 from edgefed_common.schema import Schema
 from edgefed_common.wording import quoted
@@ -15,6 +17,10 @@ Doubles = NDArray[np.float64]
 
 OTHER_SCALE = 100.0
 """Values this many times larger or smaller than the others' are on another scale."""
+_WIDEST_PART = 8.0
+"""No device counts as further from the middle of the fleet than this many times the rest are."""
+_OWN_CLASSES = 0.05
+"""The share of a device's rows, in classes that no other has, that can explain its figures."""
 _DRIFT_DEVIATIONS = 3.0
 _FLEET_DRIFT_DEVIATIONS = 1.0
 _MOST_NOTICES = 30
@@ -48,8 +54,29 @@ class FleetStatistics:
         self._present = present > 0
         self._other_scale = np.zeros_like(self._present)
         self._wild = np.zeros_like(self._present)
+        self._limits = np.full(len(self._features), np.inf)
+        self._offsets = np.zeros_like(self._mean)
         for column in range(len(self._features)):
             self._compare(column)
+        self._bound(surveys)
+
+    def _bound(self, surveys: Mapping[str, Survey]) -> None:
+        """Limit each device's part in the scaling, unless its rows may truly lie far out.
+
+        They may if it has classes of its own, or a sensor or two at another level. Scaled like the
+        others', such rows would be too large to train on.
+        """
+        holders = Counter(fold(c) for s in surveys.values() for c, n in s.class_counts.items() if n)
+        own = [
+            sum(n for c, n in s.class_counts.items() if holders[fold(c)] == 1) / s.training_rows
+            for s in surveys.values()
+        ]
+        bounded = self._enough & (np.array(own) < _OWN_CLASSES)[:, None]
+        excess = self._offsets - self._offsets.clip(-self._limits, self._limits)
+        many = np.count_nonzero(excess, axis=1) > max(1, len(self._features) // 4)
+        self._counted_mean = self._mean - excess * (bounded & many[:, None])
+        widest = np.where(bounded, self._limits**2, np.inf)
+        self._counted_variance = np.minimum(self._variance, widest)
 
     def _compare(self, column: int) -> None:
         """Mark who stands far beyond the rest. A quarter of the fleet, or one device, can."""
@@ -59,6 +86,8 @@ class FleetStatistics:
             distances = np.sqrt(offsets**2 + self._variance[:, column])
             _, high = _inner_range(distances[present])
             self._wild[:, column] = present & (distances > OTHER_SCALE * high) & (high > 0)
+            self._limits[column] = _WIDEST_PART * high or np.inf
+            self._offsets[:, column] = np.where(present, offsets, 0)
         sizes = self._magnitude[:, column]
         sized = (self._cells[:, column] >= _ROWS_FOR_A_SIZE) & (sizes > 0)
         if sized.sum() > 1:
@@ -73,9 +102,10 @@ class FleetStatistics:
         weight = np.where(self._wild, 0, self._weight)
         share = weight / np.maximum(weight.sum(axis=0), np.finfo(np.float64).tiny)
         # Measured from one device's mean, a constant has a variance of exactly 0.
-        origin = self._mean[share.argmax(axis=0), np.arange(share.shape[1])]
-        mean = origin + (share * (self._mean - origin)).sum(axis=0)
-        variance = (share * (self._variance + (self._mean - mean) ** 2)).sum(axis=0)
+        means, variances = self._counted_mean, self._counted_variance
+        origin = means[share.argmax(axis=0), np.arange(share.shape[1])]
+        mean = origin + (share * (means - origin)).sum(axis=0)
+        variance = (share * (variances + (means - mean) ** 2)).sum(axis=0)
         return mean, np.sqrt(variance)
 
     def unusable(self, mean: Doubles, deviation: Doubles) -> dict[str, str]:
@@ -98,8 +128,10 @@ class FleetStatistics:
             & (self._variance == 0)
             & (4 * lively.sum(axis=0) >= 3 * max(len(self._devices) - 1, 1))
         )
+        far = self._wild | (self._counted_mean != self._mean)
+        far |= self._counted_variance != self._variance
         for marks, text in (
-            (self._wild & ~self._other_scale, "has values far outside the other devices' in"),
+            (far & ~self._other_scale, "has values far outside the other devices' in"),
             (stuck, "has one value throughout, as a stuck sensor would, in"),
             (~self._present & self._present.any(axis=0), "has no values in"),
         ):

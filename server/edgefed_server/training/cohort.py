@@ -3,12 +3,12 @@
 Every reply is screened before it is returned.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
-from edgefed_common import messages
+from edgefed_common import messages, moving_statistics
 from edgefed_common.engine import Instructions
 from edgefed_common.layout import Floats
 from edgefed_common.packing import pack_weights, training_mask
@@ -25,6 +25,7 @@ from edgefed_server.training.state import Setup
 from edgefed_server.training.transport import Answers, ask
 
 Reply = TypeVar("Reply")
+Screened = TypeVar("Screened")
 
 _HURRIED_TIMEOUT_S = 15.0
 """After a stop, the export does not wait a whole round for a device that hangs."""
@@ -34,6 +35,7 @@ class Cohort(Roster):
     def __init__(self, host: Host, setup: Setup, surveyed: Roster | None = None) -> None:
         super().__init__(host, setup.settings, setup.session, surveyed)
         self.setup = setup
+        self.dismissed: dict[str, str] = {}
         self.task = task_of(setup.schema)
         self.plan = Plan.from_bytes(setup.compiled.plan)
         self.compression = Compression(setup.settings, self.plan.layout)
@@ -47,8 +49,15 @@ class Cohort(Roster):
         }
         self._attachments = list(attachments.values())
 
-    def why_not(self, member: Member) -> str | None:
-        return unfit(member, self.setup.schema, self.plan)
+    def why_not(self, name: str, member: Member) -> str | None:
+        setup = self.setup
+        return self.dismissed.get(name) or unfit(member, setup.schema, self.plan, setup.needs)
+
+    def dismiss(self, name: str, reason: str) -> None:
+        """Leave a device out for the rest of the training session."""
+        self.dismissed[name] = reason
+        self.note(f"{name} was left out: {reason}", "warning")
+        self.leave_out({name: reason})
 
     def train(
         self, names: Sequence[str], model: Floats, number: int, mu: float, loss_before: bool
@@ -71,15 +80,21 @@ class Cohort(Roster):
         )
         mask = training_mask(model, compression.layout) if request.masked else None
 
-        def screen(name: str, reply: messages.TrainReply) -> Update:
-            rows = self.members[name].trainable_rows(self.setup.schema)
+        def screen(member: Member, reply: messages.TrainReply) -> Update:
+            rows = member.trainable_rows(self.setup.schema)
             return screening.screen_update(reply, request, rows, mask, len(model))
 
-        return self._ask(names, request, messages.TrainReply).screened(screen)
+        return self._screened(self._ask(names, request, messages.TrainReply), screen)
 
     def evaluate(self, names: Sequence[str], model: Floats, number: int) -> Answers[Scored]:
         request = messages.EvaluateRequest(**self._about_model(model, number))
         return self._scores(names, request, self.setup.schema)
+
+    def measure(self, names: Sequence[str], model: Floats, number: int) -> Answers[Floats]:
+        request = messages.MeasureRequest(**self._about_model(model, number))
+        channels = len(moving_statistics.channels(self.plan)[0])
+        answers = self._ask(names, request, messages.MeasureReply)
+        return answers.screened(lambda _, reply: screening.screen_statistics(reply, channels))
 
     def calibrate(self, names: Sequence[str], float32: bytes, like: Ranges) -> Answers[Ranges]:
         request = messages.CalibrateRequest(
@@ -113,10 +128,26 @@ class Cohort(Roster):
         self, names: Sequence[str], request: messages.Request, schema: Schema
     ) -> Answers[Scored]:
         answers = self._ask(names, request, messages.ScoreReply, msgspec.msgpack.encode(schema))
-        task, members = task_of(schema), self.members
-        return answers.screened(
-            lambda name, reply: screening.screen_score(reply, members[name].survey, task)
+        task = task_of(schema)
+        return self._screened(
+            answers, lambda member, reply: screening.screen_score(reply, member.survey, task)
         )
+
+    def _screened(
+        self, answers: Answers[Reply], screen: Callable[[Member, Reply], Screened]
+    ) -> Answers[Screened]:
+        """A device whose rows have changed is surveyed again before the next request to train."""
+
+        def against_survey(name: str, reply: Reply) -> Screened:
+            if (member := self.members.get(name)) is None:
+                raise ValueError("it has been left out")
+            try:
+                return screen(member, reply)
+            except screening.OtherRowsError:
+                self._stale.add(member.node_id)
+                raise
+
+        return answers.screened(against_survey)
 
     def _ask(
         self, names: Sequence[str], request: messages.Request, reply_type: type[Reply], *more: bytes
@@ -124,6 +155,6 @@ class Cohort(Roster):
         timeout_s = self.settings.round_timeout_s
         if self.host.stop.is_set():
             timeout_s = min(timeout_s, _HURRIED_TIMEOUT_S)
-        nodes = {name: self.members[name].node_id for name in names}
+        nodes = {name: member.node_id for name in names if (member := self.members.get(name))}
         attachments = dict.fromkeys([*self._attachments, *more])
         return ask(self.host, nodes, request, reply_type, attachments, timeout_s)

@@ -28,6 +28,8 @@ class Candidate:
 
     Those are the devices' held-out rows or, under privacy, the public data.
     """
+    test: Callable[[bytes, Schema], Tally | None] = lambda tflite, schema: None
+    """The same on the server's test rows, if it has any."""
 
 
 class Publisher(Protocol):

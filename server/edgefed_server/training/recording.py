@@ -26,7 +26,8 @@ class RoundOutcome:
     def verdict(self, tally: Tally | None) -> Verdict | None:
         if not (tally and tally.rows):
             return None
-        return Verdict(tally.rows, tally.loss / tally.rows, self.cohort.task.headline(tally))
+        rows, score = tally.rows, self.cohort.task.headline(tally)
+        return Verdict(rows, tally.loss / rows, score, tally.bounded_loss / rows)
 
     def client_verdicts(self) -> Verdicts:
         tallies = {name: scored.tally for name, scored in self.scores.good.items()}

@@ -2,58 +2,75 @@
 
 import gzip
 import platform
+import re
 from importlib.metadata import version
+from typing import get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from edgefed_common.layout import Floats
 from edgefed_common.toolchain import PRECISIONS, Precision
+from edgefed_server.events import Level, Notices
+from edgefed_server.lineage import Lineage, with_lineage
 from edgefed_server.records import ClientResult, ExportedModel, FileResult, PrivacyResult, Summary
 from edgefed_server.scores import pool
 from edgefed_server.training.aggregation import Aggregator
+from edgefed_server.training.diagnosis import diagnose
 from edgefed_server.training.evaluation import Evaluator, tallies
 from edgefed_server.training.state import State
 
 _PACKAGES = ("edgefed", "flwr", "numpy", "keras", "tensorflow", "ai-edge-litert")
-_NOTABLE_INT8_LOSS = 0.02
 
 
 def export(
-    evaluator: Evaluator, model: Floats, number: int, privacy: PrivacyResult | None
-) -> ExportedModel:
+    evaluator: Evaluator, state: State, model: Floats, number: int, privacy: PrivacyResult | None
+) -> tuple[ExportedModel, Notices]:
+    """The model, and all that a user should know of it, the worst first."""
     cohort = evaluator.cohort
     schema, toolchain, task = cohort.setup.schema, cohort.host.toolchain, cohort.task
     floats = toolchain.export(cohort.setup.compiled, model)
-    ranges, present = evaluator.ranges(floats.float32)
+    int8, present = evaluator.int8(floats.float32)
     files: dict[Precision, bytes] = {
         "float32": floats.float32,
         "float16": floats.float16,
-        "int8": toolchain.quantize(floats.float32, ranges),
+        "int8": int8,
     }
-    by_device, results = {}, {}
+    by_device, results, tests = {}, {}, {}
     for precision, tflite in files.items():
         by_device[precision] = tallies(cohort.score(present, tflite, schema))
         present = list(by_device[precision])  # One that hangs costs one deadline, not three.
-        test = evaluator.on_test_rows(tflite, schema)
+        test = tests[precision] = evaluator.on_test_rows(tflite, schema)
         results[precision] = FileResult(
             bytes=len(tflite),
             gzip_bytes=len(gzip.compress(tflite)),
             test=task.score(test) if test else None,
             clients=pool(by_device[precision], task, cohort.settings.max_weight_ratio),
         )
-    return ExportedModel(
+    exported = ExportedModel(
         schema=schema,
         results=results,
         round=number,
         epsilon=privacy.epsilon if privacy else None,
-        keras=floats.keras,
+        privacy=privacy,
+        keras=with_lineage(floats.keras, Lineage(schema=schema, privacy=privacy)),
         files=files,
         by_device=by_device,
     )
+    aborted = state.ending and state.ending.status == "aborted"
+    found = {} if aborted else diagnose(cohort, state, exported, tests["float32"])
+    found |= cohort.notices | dict.fromkeys(cohort.setup.notices, "note")
+    notices = dict(sorted(found.items(), key=lambda item: -get_args(Level).index(item[1])))
+    words = {
+        word for text in notices if notices[text] != "note" for word in re.split("[ ,:]", text)
+    }
+    suspects = sorted({*cohort.left_out, *words.intersection(cohort.members)})
+    objections = tuple(text for text in notices if notices[text] == "objection")
+    return replace(exported, objections=objections, suspects=tuple(suspects)), notices
 
 
 def summarise(
-    aggregator: Aggregator, state: State, model: ExportedModel, seconds: float
+    aggregator: Aggregator, state: State, model: ExportedModel, notices: Notices, seconds: float
 ) -> Summary:
     assert state.ending is not None
     cohort, results, privacy = aggregator.cohort, model.results, aggregator.privacy()
@@ -81,35 +98,15 @@ def summarise(
                 accuracy=cohort.task.headline(tally) if tally.rows else None,
             )
             for name, tally in model.by_device["float32"].items()
+            if name in cohort.members
         },
         left_out=dict(cohort.left_out),
         windows=list(state.windows),
-        notices=[*setup.notices, *_doubts(state, model)],
+        notices=[*notices],
+        warnings=[text for text, level in notices.items() if level != "note"],
         energy_estimated=state.energy_estimated,
         started=setup.started,
         seconds=round(seconds, 3),
         versions={"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
         settings=msgspec.to_builtins(settings),
     )
-
-
-def _doubts(state: State, model: ExportedModel) -> list[str]:
-    """What a user should know before trusting the result."""
-    if state.ending is None or state.ending.status == "aborted":
-        return []
-    doubts = []
-    floats, int8 = model.results["float32"].score, model.results["int8"].score
-    if model.round == 0:
-        doubts.append(
-            "no round did better than the starting model, so that is the result; if it was "
-            "untrained, try a lower --learning-rate"
-        )
-    elif floats and sum(map(any, zip(*floats.confusion, strict=True))) == 1 and floats.accuracy < 1:
-        doubts.append(
-            "the model gives one class for every row; try a lower --learning-rate, more rounds, "
-            "or --class-weights balanced"
-        )
-    if floats and int8 and floats.accuracy - int8.accuracy > _NOTABLE_INT8_LOSS:
-        lost = 100 * (floats.accuracy - int8.accuracy)
-        doubts.append(f"int8 is {lost:.1f} points less accurate than float32; look for outliers")
-    return doubts

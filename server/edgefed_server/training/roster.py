@@ -11,8 +11,8 @@ from edgefed_common.data.names import fold
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
-from edgefed_common.wording import listed, printable
-from edgefed_server.events import LeftOut, Waiting
+from edgefed_common.wording import by_reason, listed, printable
+from edgefed_server.events import LeftOut, Level, Notice, Notices, Waiting
 from edgefed_server.schema import misfit
 from edgefed_server.training.host import Host
 from edgefed_server.training.state import Halt
@@ -20,6 +20,8 @@ from edgefed_server.training.transport import NO_ANSWER, ask
 
 _POLL_S = 0.1
 _REMINDER_S = 30.0
+_PATIENCE = 10
+"""A survey that went unanswered is not asked again for this many times as long as it took."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Member:
     node_id: int
     engine: messages.EngineName
     survey: Survey
+    abilities: tuple[str, ...]
 
     def trainable_rows(self, schema: Schema) -> int:
         """A late joiner may have classes that the model lacks, and passes over their rows."""
@@ -34,8 +37,10 @@ class Member:
         return sum(n for name, n in self.survey.class_counts.items() if fold(name) in known)
 
 
-def unfit(member: Member, schema: Schema, plan: Plan) -> str | None:
+def unfit(member: Member, schema: Schema, plan: Plan, needs: Collection[str]) -> str | None:
     """Why a device cannot train this model."""
+    if lacking := sorted(set(needs) - set(member.abilities)):
+        return f"has an agent too old for this training session ({listed(lacking)}); upgrade it"
     if plan.unsupported and member.engine != "keras":
         return (
             f"cannot train {', '.join(plan.unsupported)} on LiteRT; replace that, or use the "
@@ -53,12 +58,17 @@ class Roster:
         self.host, self.settings = host, settings
         self.members: dict[str, Member] = earlier.members if earlier else {}
         self.left_out: dict[str, str] = earlier.left_out if earlier else {}
+        self.notices: Notices = earlier.notices if earlier else {}
         self._header: dict[str, Any] = {
             "version": messages.VERSION,
             "session": session,
             "dataset": settings.dataset,
         }
         self._refused: set[int] = earlier._refused if earlier else set()
+        self._resting: dict[int, float] = earlier._resting if earlier else {}
+        """Until when a node that did not answer its survey is asked only if it is needed."""
+        self._stale: set[int] = set()
+        """Members whose survey is out of date."""
         self._cut_off: set[int] = set()
         """Those whose link broke in the latest survey. They are asked again when they are back."""
 
@@ -68,9 +78,15 @@ class Roster:
             name for name, member in list(self.members.items()) if member.node_id in nodes
         )
 
-    def why_not(self, member: Member) -> str | None:
+    def why_not(self, name: str, member: Member) -> str | None:
         """Why a newcomer cannot take part. Until there is a model, any can."""
         return None
+
+    def note(self, text: str, level: Level = "note") -> None:
+        """Tell something once, and keep it for the summary."""
+        if text not in self.notices:
+            self.notices[text] = level
+            self.host.tell(Notice(text, level))
 
     def leave_out(self, reasons: dict[str, str]) -> None:
         for name in reasons.keys() & self.members.keys():
@@ -94,11 +110,12 @@ class Roster:
             return
         self.halt_if_stopped()
         online = self.online()
-        absent = sorted(self.members.keys() - set(online))
+        gone = sorted(self.members.keys() - set(online))
+        causes = [*[f"gone: {listed(gone)}"] * bool(gone), *by_reason(self.left_out)[:3]]
         raise Halt(
             "aborted",
             f"only {len(online)} of the {needed} devices needed were online within "
-            f"{self.settings.longest_wait_s:g} s{f'; gone: {listed(absent)}' if absent else ''}",
+            f"{self.settings.longest_wait_s:g} s" + "".join(f"; {cause}" for cause in causes),
         )
 
     def halt_if_stopped(self) -> None:
@@ -114,7 +131,7 @@ class Roster:
         told: list[str] | None = None
         remind_at = 0.0
         while not self.host.stop.is_set():
-            self._survey_newcomers()
+            self._survey_newcomers(needed=not enough(self.online()))
             online, now = self.online(), time.monotonic()
             if enough(online):
                 return True
@@ -137,10 +154,12 @@ class Roster:
     def _picked(self, name: str) -> bool:
         return not self.settings.devices or name in self.settings.devices
 
-    def _survey_newcomers(self) -> None:
-        nodes = set(self.host.grid.get_node_ids())
+    def _survey_newcomers(self, needed: bool) -> None:
+        """Those that the round can do without get no longer than a round's deadline."""
+        nodes, started = set(self.host.grid.get_node_ids()), time.monotonic()
         self._refused &= nodes  # One that reconnects may have been put right: ask it again.
-        nodes -= self._refused | {member.node_id for member in self.members.values()}
+        nodes -= self._refused | {member.node_id for member in self.members.values()} - self._stale
+        nodes = {node for node in nodes if needed or self._resting.get(node, 0) <= started}
         self._cut_off = set()
         if not nodes:
             return
@@ -150,25 +169,33 @@ class Roster:
             for node in nodes
             if node not in enrolled or self._picked(enrolled[node])
         }
-        request, timeout_s = messages.SurveyRequest(**self._header), self.settings.longest_wait_s
+        request = messages.SurveyRequest(**self._header)
+        timeout_s = self.settings.longest_wait_s if needed else self.settings.round_timeout_s
         answers = ask(self.host, asked, request, messages.SurveyReply, (), timeout_s)
         reasons = answers.failed
         self._cut_off = {asked[name] for name in answers.unreachable}
-        answered = {asked[name] for name, why in reasons.items() if why != NO_ANSWER}
-        self._refused |= answered - self._cut_off
+        silent = {asked[name] for name, why in reasons.items() if why == NO_ANSWER}
+        self._resting |= dict.fromkeys(silent, time.monotonic() + _PATIENCE * timeout_s)
+        self._refused |= {asked[name] for name in reasons} - silent - self._cut_off
+        # A member is surveyed again as a newcomer is, and may fail as one does.
+        again = {name for name, member in self.members.items() if member.node_id in nodes}
+        earlier, self._stale = {name: self.members[name] for name in again}, self._stale - nodes
         for label, reply in answers.good.items():
-            member = Member(asked[label], reply.engine, reply.survey)
+            member = Member(asked[label], reply.engine, reply.survey, reply.abilities)
             name = enrolled.get(member.node_id) or printable(reply.name)
             if not self._picked(name):
                 continue
-            if member.node_id not in enrolled and name in self.online():
+            if member.node_id not in enrolled and name in set(self.online()) - again:
                 reasons[label] = f"another node is already called {name}"
                 self._refused.add(member.node_id)
                 continue
-            if reason := self.why_not(member):
+            if reason := self.why_not(name, member):
                 reasons[name] = reason
                 self._refused.add(member.node_id)
             else:
+                if name in again and (was := earlier[name].survey.rows) != member.survey.rows:
+                    self.note(f"{name} has {member.survey.rows:,} rows now, and had {was:,}")
                 self.members[name] = member
                 self.left_out.pop(name, None)
         self.leave_out(reasons)
+        self._refused -= silent | self._cut_off

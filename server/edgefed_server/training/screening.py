@@ -19,12 +19,16 @@ LOSS_NOT_FINITE = "its loss is not finite"
 _LARGEST = 1e15
 
 
+class OtherRowsError(ValueError):
+    """The device's rows are not those of its survey: it may have lost its snapshot."""
+
+
 @dataclass(frozen=True)
 class Update:
     change: Floats
     rows: int
     loss: float
-    loss_before: float | None
+    loss_before: float
     usage: messages.Usage
 
 
@@ -42,20 +46,22 @@ def screen_update(
     size: int,
 ) -> Update:
     if reply.rows != surveyed_rows:
-        raise ValueError(f"it claims {reply.rows} rows, and the survey said {surveyed_rows}")
+        raise OtherRowsError(f"it claims {reply.rows} rows, and the survey said {surveyed_rows}")
     change = unpack_update(reply.update, request.encoding, mask, size)
     if not (np.abs(change) < _LARGEST).all() or not _is_loss(reply.loss):
         raise ValueError(NOT_FINITE)
     if request.wants_loss_before and not _is_loss(reply.loss_before):
         raise ValueError("it reports no usable loss from before training")
-    return Update(change, reply.rows, reply.loss, reply.loss_before, reply.usage)
+    # Rounding can leave a loss just below 0.
+    losses = max(reply.loss, 0.0), max(reply.loss_before or 0.0, 0.0)
+    return Update(change, reply.rows, *losses, reply.usage)
 
 
 def screen_score(reply: messages.ScoreReply, survey: Survey, task: Task) -> Scored:
-    task.check(tally := reply.tally())
+    tally = task.checked(reply.tally())
     # Fewer is possible: rows of a class that the model lacks are passed over.
     if tally.rows > survey.held_out_rows:
-        raise ValueError(
+        raise OtherRowsError(
             f"it scored {tally.rows:.0f} rows, and the survey said {survey.held_out_rows}"
         )
     if not _is_loss(reply.loss):
@@ -69,6 +75,13 @@ def screen_ranges(reply: messages.CalibrateReply, expected: Ranges) -> Ranges:
     if not all(-_LARGEST < low <= high < _LARGEST for low, high in reply.ranges.values()):
         raise ValueError("its ranges are not finite")
     return reply.ranges
+
+
+def screen_statistics(reply: messages.MeasureReply, channels: int) -> Floats:
+    statistics: Floats = reply.statistics.array().astype(np.float32)
+    if statistics.shape != (2, channels) or not (np.abs(statistics) < _LARGEST).all():
+        raise ValueError("its moving statistics are not finite, or not this model's")
+    return statistics
 
 
 def _is_loss(loss: float | None) -> bool:

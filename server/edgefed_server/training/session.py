@@ -1,6 +1,8 @@
 """A training session from the survey to the report: the round loop."""
 
+import logging
 import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,23 +10,26 @@ from msgspec.structs import replace
 
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.moving_statistics import with_statistics
 from edgefed_common.settings import Settings
 from edgefed_common.tensors import Tensor
 from edgefed_server.events import Finished, Notice, RoundDone, Started
-from edgefed_server.records import Summary
+from edgefed_server.records import ExportedModel, Summary
 from edgefed_server.report import write_report
 from edgefed_server.run_folder import SUMMARY, RunFolder
-from edgefed_server.training import result, stopping
+from edgefed_server.training import result, stopping, suspects
 from edgefed_server.training.aggregation import aggregator_for
 from edgefed_server.training.checkpoint import Checkpoint
 from edgefed_server.training.cohort import Cohort
-from edgefed_server.training.evaluation import Evaluator
+from edgefed_server.training.evaluation import Evaluator, tallies
 from edgefed_server.training.host import Candidate, Host
 from edgefed_server.training.recording import RoundOutcome, record_round
 from edgefed_server.training.screening import Update
 from edgefed_server.training.setup import prepare
 from edgefed_server.training.state import Halt, State
-from edgefed_server.training.transport import NO_ANSWER, Answers
+from edgefed_server.training.transport import Answers
+
+log = logging.getLogger(__name__)
 
 
 def start_session(
@@ -39,7 +44,13 @@ def start_session(
     weights, model = map(Tensor.of, cohort.compression.project(start, start, 0))
     folder.start()
     lengths, online = folder.table_lengths(), tuple(cohort.online())
-    state = State(weights=weights, model=model, online=online, table_lengths=lengths)
+    state = State(
+        weights=weights,
+        model=model,
+        online=online,
+        table_lengths=lengths,
+        notices=dict(cohort.notices),
+    )
     checkpoint.start(cohort.setup, state)
     return session.run(state)
 
@@ -55,10 +66,13 @@ def resume_session(host: Host, folder: RunFolder) -> Summary:
     cohort, state = Cohort(host, checkpoint.setup()), checkpoint.state()
     earlier_s = sum(record.round_seconds for record in state.history)
     session = _Session(cohort, folder, checkpoint, time.monotonic() - earlier_s)
+    session.aggregator.resume(state)
+    cohort.notices |= state.notices
+    cohort.dismissed |= state.dismissed
     cohort.leave_out(state.left_out)
     cohort.wait_for_return(state.online)
     if not folder.cut_back(state.history, state.table_lengths):
-        host.tell(Notice(f"clients.csv in {folder.path} was damaged, and now lacks some rows"))
+        cohort.note("clients.csv was damaged, and lacks some of its rows", "warning")
     checkpoint.save(state := replace(state, table_lengths=folder.table_lengths()))
     return session.run(state)
 
@@ -90,19 +104,24 @@ class _Session:
         updates = Answers[Update]()
         if number > 0:  # Round 0 only scores the starting model.
             state, updates = self.aggregator.combine(state, number)
-            state = self._compress(state, number)
-        hung = [name for name, why in updates.failed.items() if why == NO_ANSWER]
-        scores, test = self.evaluator.of_round(state.model.array(), number, hung)
+            state = self._settle(state, updates, number)
+        scores, test = self.evaluator.of_round(state.model.array(), number, updates.silent())
         self.cohort.halt_if_stopped()
         outcome = RoundOutcome(self.cohort, number, updates, scores, test, started)
         state = stopping.judge(state, outcome, self.aggregator.steered_by_scores)
+        if self.aggregator.steered_by_scores:
+            state = suspects.check_labels(self.cohort, state, tallies(scores))
         state = self._record(state, outcome)
         self._offer(state)
         return state
 
-    def _compress(self, state: State, number: int) -> State:
-        project = self.cohort.compression.project
+    def _settle(self, state: State, updates: Answers[Update], number: int) -> State:
+        """Compress the new weights, and give them batch normalisation's statistics."""
+        project, plan = self.cohort.compression.project, self.cohort.plan
         weights, model = project(state.weights.array(), state.model.array(), number)
+        statistics = self.evaluator.measured(model, number, updates.silent(), updates)
+        if statistics is not None:
+            weights, model = (with_statistics(w, plan, statistics) for w in (weights, model))
         return replace(state, weights=Tensor.of(weights), model=Tensor.of(model))
 
     def _record(self, state: State, outcome: RoundOutcome) -> State:
@@ -115,6 +134,8 @@ class _Session:
                 history=(*state.history, record),
                 online=tuple(self.cohort.online()),
                 left_out=dict(self.cohort.left_out),
+                dismissed=dict(self.cohort.dismissed),
+                notices=dict(self.cohort.notices),
                 energy_estimated=state.energy_estimated or outcome.energy_estimated,
                 table_lengths=self.folder.table_lengths(),
             )
@@ -133,21 +154,32 @@ class _Session:
         number, evaluator = state.round, self.evaluator
         if self.host.publisher and number > 0 and self.cohort.compression.complete(number):
             model, privacy = state.model.array(), self.aggregator.privacy()
-            export = partial(result.export, evaluator, model, number, privacy)
-            self.host.publisher.offer(Candidate(number, False, export, evaluator.on_held_out_rows))
+            export = partial(result.export, evaluator, state, model, number, privacy)
+            self.host.publisher.offer(self._candidate(number, False, lambda: export()[0]))
+
+    def _candidate(
+        self, number: int, final: bool, export: Callable[[], ExportedModel]
+    ) -> Candidate:
+        evaluator = self.evaluator
+        return Candidate(number, final, export, evaluator.on_held_out_rows, evaluator.on_test_rows)
 
     def _finish(self, state: State) -> Summary:
-        cohort, evaluator, publisher = self.cohort, self.evaluator, self.host.publisher
+        cohort, aggregator, publisher = self.cohort, self.aggregator, self.host.publisher
         number, weights = stopping.chosen_model(state, cohort.compression)
-        model = result.export(evaluator, weights, number, self.aggregator.privacy())
-        summary = result.summarise(self.aggregator, state, model, time.monotonic() - self.started)
+        model, notices = result.export(self.evaluator, state, weights, number, aggregator.privacy())
+        seconds = time.monotonic() - self.started
+        summary = result.summarise(aggregator, state, model, notices, seconds)
         self.folder.write_model(model.schema, model.keras, model.files)
         self.folder.write_summary(summary)
-        write_report(self.folder)
+        try:
+            write_report(self.folder)
+        except Exception as error:  # The model is whole, and does not depend on its report.
+            log.debug("The report failed", exc_info=True)
+            self.host.tell(Notice(f"the report could not be written: {error!r}", "warning"))
         # A model that the gate holds back must not replace the one on the devices.
         hand_over = publisher is None
         if summary.status != "aborted":
-            candidate = Candidate(number, True, lambda: model, evaluator.on_held_out_rows)
+            candidate = self._candidate(number, True, lambda: model)
             hand_over = publisher is None or publisher.offer(candidate)
             self.checkpoint.remove()
         if hand_over:

@@ -14,13 +14,17 @@ from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.wording import listed
-from edgefed_server.events import Notice
+from edgefed_server.lineage import Lineage, lineage_of
 from edgefed_server.records import DataUsed
-from edgefed_server.run_folder import KERAS, SCHEMA, RunFolder
 from edgefed_server.schema import agree_schema
 from edgefed_server.scores import capped
+from edgefed_server.training import sampling
 from edgefed_server.training.aggregation import aggregator_for
-from edgefed_server.training.aggregation.strategies import check_strategy
+from edgefed_server.training.aggregation.strategies import (
+    STRATEGIES,
+    check_strategy,
+    unread_settings,
+)
 from edgefed_server.training.cohort import Cohort
 from edgefed_server.training.host import Host
 from edgefed_server.training.roster import Roster, unfit
@@ -43,31 +47,35 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     surveys = _public_surveys(settings, options)
 
     roster = Roster(host, settings, session)
+    lineage = _lineage(roster)
     if not roster.wait_for_start():
         raise _too_few(host, settings, roster)
     surveys = surveys or {name: member.survey for name, member in roster.members.items()}
-    continued = _schema_to_continue(settings)
-    agreement = agree_schema(surveys, continued, settings.max_weight_ratio)
-    schema, notices = agreement.schema, agreement.notices
+    agreement = agree_schema(
+        surveys, lineage.schema if lineage else None, settings.max_weight_ratio
+    )
+    schema = agreement.schema
     roster.leave_out(agreement.left_out)
     if test is not None and not len(test.rows(schema)):
         raise InputError(f"{test.name} has none of the classes that the devices have")
-    for text in notices:
-        host.tell(Notice(text))
+    for text, level in agreement.notices.items():
+        roster.note(text, level)
 
-    compiled = host.toolchain.compile(settings, schema, extend=continued is not None)
+    compiled = host.toolchain.compile(settings, schema, extend=lineage is not None)
     plan = Plan.from_bytes(compiled.plan)
     if (settings.prune or settings.clusters) and not plan.layout.kernels():
         raise InputError("the model has no trainable kernel to prune or cluster")
-    roster.leave_out({n: why for n, m in roster.members.items() if (why := unfit(m, schema, plan))})
+    needs: tuple[str, ...] = ()
+    unfitting = {
+        name: unfit(member, schema, plan, needs) for name, member in roster.members.items()
+    }
+    roster.leave_out({name: why for name, why in unfitting.items() if why})
     if not roster.members:
         raise InputError(f"no device can train this model {_reasons(roster)}")
     if settings.quorum and settings.quorum > len(roster.members) and host.fixed_members:
         raise InputError(f"a quorum of {settings.quorum} is more than the clients; lower it")
-    guarantee = aggregator_for(settings).guarantee(settings, sorted(roster.members))
-    for text in guarantee.warnings() if guarantee else ():
-        notices.append(text)
-        host.tell(Notice(text))
+    guarantee = aggregator_for(settings).guarantee(roster, lineage)
+    _warn_of_idle_settings(roster)
 
     counted = {name: survey for name, survey in surveys.items() if name not in roster.left_out}
     setup = Setup(
@@ -80,7 +88,9 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
         data=host.data or _fleet_data(settings, counted, roster),
         class_weights=_class_weights(settings, schema, counted),
         guarantee=guarantee,
-        notices=tuple(notices),
+        continues=lineage is not None,
+        averages_statistics=_averages_statistics(roster, plan),
+        needs=needs,
     )
     return Cohort(host, setup, roster)
 
@@ -101,12 +111,52 @@ def _public_surveys(settings: Settings, options: DataOptions) -> dict[str, Surve
     }
 
 
-def _schema_to_continue(settings: Settings) -> Schema | None:
-    """A run's model.keras expects the features and scaling in the model.json beside it."""
-    model = Path(settings.model)
-    if model.name == KERAS and model.with_name(SCHEMA).is_file():
-        return RunFolder(model.parent).schema()
-    return None
+def _lineage(roster: Roster) -> Lineage | None:
+    path = Path(roster.settings.model)
+    if lineage := lineage_of(roster.settings.model):
+        roster.note(f"{path.name} continues a run, and keeps its features, scaling and classes")
+    elif path.expanduser().is_file():
+        roster.note(f"{path.name} is not from a run, so its features and classes are this data's")
+    return lineage
+
+
+def _warn_of_idle_settings(roster: Roster) -> None:
+    settings = roster.settings
+    causes = {
+        f"{settings.strategy} does not read": unread_settings(settings),
+        f"{settings.aggregator} training does not read": settings.changed(
+            aggregator_for(settings).unread
+        ),
+        "without --prune, nothing reads": settings.changed(
+            () if settings.prune else ("prune_schedule", "prune_end")
+        ),
+        "without --clusters, nothing reads": settings.changed(
+            () if settings.clusters else ("cluster_start",)
+        ),
+    }
+    for cause, names in causes.items():
+        if names:
+            roster.note(f"{cause} {listed(names)}, which is ignored", "warning")
+    sampled = sampling.sample_size(settings, len(roster.members))
+    if STRATEGIES[settings.strategy].robust and sampled < 3:
+        text = f"{settings.strategy} needs three updates a round to outvote one, and has {sampled}"
+        roster.note(text, "warning")
+
+
+def _averages_statistics(roster: Roster, plan: Plan) -> bool:
+    """Whether batch normalisation must make do with the averages that trail the training."""
+    if not any(plan.layout.moving_statistics()):
+        return False
+    old = [name for name, m in sorted(roster.members.items()) if "measure" not in m.abilities]
+    if roster.settings.public_data:
+        lack = "the server cannot run this model on the public data" if plan.unsupported else ""
+    else:
+        lack = "every agent is too old; upgrade them" if len(old) == len(roster.members) else ""
+        if old:
+            roster.note(f"{listed(old)}: too old to measure batch normalisation; upgrade the agent")
+    if lack:
+        roster.note(f"batch normalisation's statistics will trail the weights: {lack}", "warning")
+    return bool(lack)
 
 
 def _class_weights(
@@ -119,7 +169,8 @@ def _class_weights(
     counts: dict[str, float] = dict.fromkeys(map(fold, schema.classes), 0.0)
     for name, survey in sorted(surveys.items()):
         for label, count in survey.class_counts.items():
-            counts[fold(label)] += count * rows[name] / survey.training_rows
+            if fold(label) in counts:
+                counts[fold(label)] += count * rows[name] / survey.training_rows
     share = sum(counts.values()) / sum(count > 0 for count in counts.values())
     return tuple(share / count if count else 1.0 for count in counts.values())
 

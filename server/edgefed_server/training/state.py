@@ -3,6 +3,8 @@
 Checkpoints store these by their fields' names, so no field may be renamed.
 """
 
+from typing import NamedTuple
+
 import msgspec
 
 from edgefed_common.data import DataOptions
@@ -10,6 +12,7 @@ from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.tensors import Tensor, Tensors
 from edgefed_common.toolchain import Compiled
+from edgefed_server.events import Notices
 from edgefed_server.privacy.accountant import Guarantee
 from edgefed_server.records import DataUsed, RoundRecord, Status, Window
 
@@ -25,7 +28,14 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     data: DataUsed
     class_weights: tuple[float, ...] | None
     guarantee: Guarantee | None
-    notices: tuple[str, ...]
+    notices: tuple[str, ...] = ()
+    """Release 0.1.0 kept these here, and not in the state."""
+    continues: bool | None = None
+    """Whether the starting model is a run's. Release 0.1.0 did not say."""
+    averages_statistics: bool = True
+    """Nobody can measure batch normalisation's statistics, so devices' own are averaged."""
+    needs: tuple[str, ...] = ()
+    """The abilities without which an agent cannot take part."""
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
@@ -34,6 +44,8 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True):
     weight: float
     loss: float
     accuracy: float
+    bounded_loss: float | None = None
+    """None in a checkpoint of release 0.1.0."""
 
 
 Verdicts = dict[str, Verdict]
@@ -48,6 +60,11 @@ class Best(msgspec.Struct, frozen=True):
 class Ending(msgspec.Struct, frozen=True):
     status: Status
     reason: str | None = None
+
+
+class Streak(NamedTuple):
+    rounds: int
+    first_score: float
 
 
 class Halt(Exception):
@@ -76,3 +93,13 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     energy_estimated: bool = False
     table_lengths: dict[str, int] = {}
     ending: Ending | None = None
+    notices: Notices = {}
+    training_losses: tuple[float, float, float] | None = None
+    """The median device's: in the first round, at its highest, and in the latest round."""
+    harmful: dict[str, int] = {}
+    """For how many rounds running a device's update has been dropped."""
+    contradicting: dict[str, Streak] = {}
+    dismissed: dict[str, str] = {}
+    """Those that stay left out even if they connect again."""
+    spent: dict[str, int] | None = None
+    """The releases charged to each device, in case the ledger is lost or restored."""

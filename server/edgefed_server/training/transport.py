@@ -36,6 +36,10 @@ class Answers(Generic[Reply]):
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """How long the server waited for each, on a grid with deadlines."""
 
+    def silent(self) -> list[str]:
+        """Those that hung. They are not waited for a second time in the same round."""
+        return [name for name, why in self.failed.items() if why == NO_ANSWER]
+
     def add_costs(self, other: "Answers[Any]") -> None:
         """Charge a further exchange's traffic and waiting to this one."""
         for name in other.bytes_down:

@@ -6,15 +6,18 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
+from edgefed_common.layout import Layout, Mask, TensorSpec
 from edgefed_common.settings import Settings
 from edgefed_common.tensors import Tensor
 from edgefed_common.wording import by_reason
 from edgefed_server.events import Notice
+from edgefed_server.lineage import Lineage
 from edgefed_server.privacy.accountant import Guarantee
 from edgefed_server.records import DROPPED, PrivacyResult
 from edgefed_server.training import sampling, stopping
 from edgefed_server.training.aggregation import strategies
 from edgefed_server.training.cohort import Cohort
+from edgefed_server.training.roster import Roster
 from edgefed_server.training.screening import Update
 from edgefed_server.training.state import Halt, State
 from edgefed_server.training.transport import Answers
@@ -25,9 +28,14 @@ _ATTEMPTS = 3
 class Aggregator(ABC):
     steered_by_scores: ClassVar[bool] = True
     """Whether scores may pick the best round, and end training."""
+    unread: ClassVar[tuple[str, ...]] = ()
+    """The settings that have no effect with it."""
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort, self.settings = cohort, cohort.settings
+        layout = cohort.plan.layout
+        self.moves = _moving(layout) if cohort.setup.averages_statistics else layout.trainable()
+        """The weights that updates may change. No device's fault, and no noise, reaches others."""
 
     @staticmethod
     @abstractmethod
@@ -35,9 +43,12 @@ class Aggregator(ABC):
         """Raises InputError for settings that do not go with this aggregator."""
 
     @staticmethod
-    def guarantee(settings: Settings, names: Sequence[str]) -> Guarantee | None:
+    def guarantee(roster: Roster, lineage: Lineage | None) -> Guarantee | None:
         """What it fixes before the first round."""
         return None
+
+    def resume(self, state: State) -> None:  # noqa: B027
+        """Take up a training session that was interrupted."""
 
     @abstractmethod
     def combine(self, state: State, number: int) -> tuple[State, Answers[Update]]:
@@ -93,4 +104,16 @@ class Aggregator(ABC):
         step, memory = strategies.aggregate(
             self.settings, parts, trainable, state.optimizer, number
         )
-        return replace(state, weights=Tensor.of(state.weights.array() + step), optimizer=memory)
+        return replace(
+            state, weights=Tensor.of(state.weights.array() + step * self.moves), optimizer=memory
+        )
+
+
+def _moving(layout: Layout) -> Mask:
+    """Those that training changes. A frozen layer's statistics are not among them."""
+
+    def layer(tensor: TensorSpec) -> str:
+        return tensor.name.partition("/")[2].rpartition("/")[0]  # Names are INDEX/LAYER/WEIGHT.
+
+    frozen = {layer(t) for t in layout.tensors if not t.trainable and "moving_" not in t.name}
+    return layout.where(lambda tensor: tensor.trainable or layer(tensor) not in frozen)

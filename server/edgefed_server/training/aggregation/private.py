@@ -2,22 +2,30 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from edgefed_common.errors import InputError
-from edgefed_common.layout import Floats, Layout, Mask, TensorSpec
+from edgefed_common.layout import Floats
 from edgefed_common.settings import Settings
 from edgefed_common.tensors import Tensor
+from edgefed_server.lineage import Lineage
 from edgefed_server.privacy import mechanism
-from edgefed_server.privacy.accountant import NEIGHBOURING, Accountant, Guarantee
+from edgefed_server.privacy.accountant import (
+    NEIGHBOURING,
+    Accountant,
+    Guarantee,
+    composed_epsilon,
+    noise_behind,
+)
 from edgefed_server.records import PrivacyResult
 from edgefed_server.training import sampling
 from edgefed_server.training.aggregation.base import Aggregator
 from edgefed_server.training.aggregation.strategies import STRATEGIES, Contribution
 from edgefed_server.training.cohort import Cohort
+from edgefed_server.training.roster import Roster
 from edgefed_server.training.screening import Update
 from edgefed_server.training.state import Halt, State
 from edgefed_server.training.transport import Answers
@@ -30,6 +38,7 @@ _LEAST_VARIANCE = 1e-3
 
 class PrivateAggregator(Aggregator):
     steered_by_scores = False  # Choosing by devices' data would be a release of its own.
+    unread = ("early_stop_window", "weighting", "suspects")
 
     def __init__(self, cohort: Cohort) -> None:
         super().__init__(cohort)
@@ -37,6 +46,7 @@ class PrivateAggregator(Aggregator):
         self._accountant = cohort.setup.guarantee.accountant
         self._noise = cohort.setup.guarantee.noise_multiplier
         self._ledger, self._session = cohort.host.ledger, cohort.setup.session
+        self._earlier = cohort.setup.guarantee.earlier
 
     @staticmethod
     def check(settings: Settings, seeded: bool) -> None:
@@ -60,16 +70,21 @@ class PrivateAggregator(Aggregator):
             raise InputError("a quorum changes who is sampled, so it cannot go with dp_sampling")
 
     @staticmethod
-    def guarantee(settings: Settings, names: Sequence[str]) -> Guarantee:
-        planned = sampling.sample_size(settings, len(names))
+    def guarantee(roster: Roster, lineage: Lineage | None) -> Guarantee:
+        """None of it may depend on which devices have turned up, or on their data."""
+        settings, host = roster.settings, roster.host
+        names = sorted({*(settings.devices or host.enrolled().values())})
+        names = names or (sorted({*roster.members, *roster.left_out}) if host.fixed_members else [])
+        population = settings.dp_population or len(names) or settings.min_clients
+        planned = sampling.sample_size(settings, population)
         accountant = Accountant(
-            settings.dp_sampling, settings.dp_delta, planned, len(names), settings.fraction
+            settings.dp_sampling, settings.dp_delta, planned, population, settings.fraction
         )
         noise, budget = settings.dp_noise, settings.dp_epsilon
         if noise is None:
             assert budget is not None
             releases = settings.rounds
-            if settings.dp_sampling == "none" and planned < len(names):
+            if settings.dp_sampling == "none" and planned < population == len(names):
                 rounds = (sampling.sample(settings, names, n + 1) for n in range(settings.rounds))
                 releases = max(Counter(name for sampled in rounds for name in sampled).values())
             noise = accountant.noise_for(budget, releases)
@@ -78,7 +93,21 @@ class PrivateAggregator(Aggregator):
                 f"one round at a noise multiplier of {noise:g} costs epsilon {first:.3g}, over the "
                 f"budget of {budget:g}; raise --dp-noise or --dp-epsilon"
             )
-        return Guarantee(accountant, noise)
+        guarantee = Guarantee(accountant, noise, earlier := _earlier(roster, lineage))
+        for text in (*guarantee.warnings(), *_cautions(roster, population, lineage, earlier)):
+            roster.note(text, "warning")
+        return guarantee
+
+    def resume(self, state: State) -> None:
+        """The ledger may be older than the checkpoint, after a restore."""
+        spent, charged = state.spent, self._ledger.releases(self._session)
+        if spent is None:  # Release 0.1.0 did not record it. No device was in more rounds than all.
+            least = sum(record.clients_ok for record in state.history[1:])
+            lost = sum(charged.values()) < least
+            spent = dict.fromkeys(self._charged(state.online), state.round) if lost else {}
+        for count in range(max(spent.values(), default=0)):
+            if behind := [name for name in spent if charged.get(name, 0) <= count < spent[name]]:
+                self._ledger.charge(self._session, behind, self._noise)
 
     def combine(self, state: State, number: int) -> tuple[State, Answers[Update]]:
         sampled, updates, has_quorum = self.collect(state, number)
@@ -88,10 +117,13 @@ class PrivateAggregator(Aggregator):
         mean, clip_norm = self._release(updates, state.clip_norm, number)
         state = self.step(state, [Contribution(mean, 1.0)], number)
         # Noise can push a moving variance below zero.
-        variances = self.cohort.plan.layout.where(lambda tensor: "moving_variance" in tensor.name)
+        variances = self.moves & self.cohort.plan.layout.where(
+            lambda t: "moving_variance" in t.name
+        )
         weights = state.weights.array()
         weights = np.where(variances, np.maximum(weights, np.float32(_LEAST_VARIANCE)), weights)
-        return replace(state, weights=Tensor.of(weights), clip_norm=clip_norm), updates
+        spent = self._ledger.releases(self._session)
+        return replace(state, weights=Tensor.of(weights), clip_norm=clip_norm, spent=spent), updates
 
     def quorum(self, sampled: Sequence[str], needed: int) -> int:
         if (budget := self.settings.dp_epsilon) is not None:
@@ -104,12 +136,29 @@ class PrivateAggregator(Aggregator):
 
     def privacy(self) -> PrivacyResult:
         releases = max(self._ledger.releases(self._session).values(), default=0)
+        settings, earlier = self.settings, self._earlier
+        epsilon = own = self._accountant.epsilon(self._noise, releases)
+        noises = [self._accountant.unamplified(self._noise)] * releases
+        if earlier and earlier.composed_noise:
+            noises.append(earlier.composed_noise)
+            epsilon = composed_epsilon(noises, settings.dp_delta)
+        if (continues := self.cohort.setup.continues) is None:
+            continues = settings.model.endswith(".keras")
+        open_start = earlier.unprotected_start if earlier else continues
+        open_scaling = earlier.unprotected_statistics if earlier else continues
         return PrivacyResult(
             noise_multiplier=self._noise,
-            neighbouring=NEIGHBOURING[self.settings.dp_sampling],
+            neighbouring=NEIGHBOURING[settings.dp_sampling],
             releases=releases,
-            unprotected_statistics=self.settings.public_data is None,
-            epsilon=self._accountant.epsilon(self._noise, releases),
+            unprotected_statistics=open_scaling or settings.public_data is None,
+            epsilon=epsilon,
+            delta=settings.dp_delta,
+            session_epsilon=own,
+            sessions=1 + ((earlier.sessions or 1) if earlier else 0),
+            composed_noise=sum(z**-2 for z in noises) ** -0.5 if noises else None,
+            planned=self._accountant.planned,
+            unprotected_start=open_start,
+            seeded=self.cohort.host.seeded,
         )
 
     def _release(
@@ -122,7 +171,7 @@ class PrivateAggregator(Aggregator):
         # Whoever knows the seed could subtract the noise.
         seed = sampling.seed_for(settings, "noise", number)
         random = np.random.default_rng(seed if self.cohort.host.seeded else secrets.randbits(128))
-        moves, mean = moving_weights(layout), np.zeros(layout.size, np.float32)
+        moves, mean = self.moves, np.zeros(layout.size, np.float32)
         changes = [update.change[moves] for update in updates.good.values()]
         mean[moves], unclipped = mechanism.release(
             changes, int(moves.sum()), clip_norm, self._noise, self._accountant.planned, random
@@ -134,14 +183,32 @@ class PrivateAggregator(Aggregator):
         return sampled if self.settings.dp_sampling == "none" else ["every device"]
 
 
-def moving_weights(layout: Layout) -> Mask:
-    """Those that training changes. Frozen layers depend on nobody's data, and get no noise."""
+def _earlier(roster: Roster, lineage: Lineage | None) -> PrivacyResult | None:
+    """What the run that is continued has spent, if its noise protects anything."""
+    earlier, delta = lineage.privacy if lineage else None, roster.settings.dp_delta
+    if earlier is None or (earlier.seeded and not roster.host.seeded):
+        return None
+    if earlier.composed_noise or not earlier.epsilon:
+        return earlier
+    # Release 0.1.0 stated one training session's epsilon. The ledger bounds any before that.
+    noise = noise_behind(earlier.epsilon, earlier.delta or delta)
+    if earlier.sessions is None and (spent := roster.host.ledger.totals(delta)):
+        noise = min(noise, noise_behind(max(spent.values()), delta))
+    return replace(earlier, composed_noise=noise)
 
-    def layer(tensor: TensorSpec) -> str:
-        return tensor.name.partition("/")[2].rpartition("/")[0]  # Names are INDEX/LAYER/WEIGHT.
 
-    frozen = {layer(t) for t in layout.tensors if not t.trainable and "moving_" not in t.name}
-    return layout.where(lambda tensor: tensor.trainable or layer(tensor) not in frozen)
+def _cautions(
+    roster: Roster, population: int, lineage: Lineage | None, earlier: PrivacyResult | None
+) -> Iterator[str]:
+    if not population / 1.5 <= len(roster.members) <= population * 1.5:
+        yield (
+            f"the sums are scaled for a fleet of {population:,}, and {len(roster.members):,} "
+            "devices are taking part; set dp_population to the number that you expect"
+        )
+    if lineage and not earlier:
+        yield "epsilon does not cover the run that this continues, nor the scaling that it keeps"
+    elif earlier and earlier.unprotected_statistics and roster.settings.public_data:
+        yield "the scaling is that of the run which this continues, and epsilon does not cover it"
 
 
 AGGREGATOR = PrivateAggregator

@@ -39,8 +39,8 @@ class _Arrays(ArrayRecord):
 
 @dataclass(frozen=True)
 class Rule:
-    make: Callable[[Settings, int], flower.FedAvg]
-    """Flower's strategy for a round."""
+    make: Callable[[Settings, int, int], flower.FedAvg]
+    """Flower's strategy for a round's number, and so many updates."""
     settings: tuple[str, ...] = ()
     """Those that it reads, of the ones that not every strategy does."""
     needs_each_update: bool = False
@@ -69,28 +69,35 @@ def _adaptive(kind: Callable[..., flower.FedAvg], s: Settings) -> flower.FedAvg:
     return kind(eta=rate, beta_1=_momentum(s, 0.9), beta_2=s.server_beta2, tau=s.server_tau)
 
 
+def _trimmed(settings: Settings, _: int, updates: int) -> flower.FedAvg:
+    """Flower rounds the share down, which in a small fleet trims nothing."""
+    least = 1.001 / updates if settings.trim and updates > 2 else 0
+    return flower.FedTrimmedAvg(beta=max(settings.trim, least))
+
+
 _AVERAGE = ("server_learning_rate", "server_momentum")
 _ADAPTIVE = (*_AVERAGE, "server_beta2", "server_tau")
 
 STRATEGIES: dict[Strategy, Rule] = {
-    "fedavg": Rule(lambda s, _: _average(s), _AVERAGE),
-    "fedavgm": Rule(lambda s, _: _average(s, 0.7), _AVERAGE),
-    "fedprox": Rule(lambda s, _: _average(s), (*_AVERAGE, "proximal_mu")),
-    "fedadam": Rule(lambda s, _: _adaptive(flower.FedAdam, s), _ADAPTIVE),
-    "fedyogi": Rule(lambda s, _: _adaptive(flower.FedYogi, s), _ADAPTIVE),
+    "fedavg": Rule(lambda s, *_: _average(s), _AVERAGE),
+    "fedavgm": Rule(lambda s, *_: _average(s, 0.7), _AVERAGE),
+    "fedprox": Rule(lambda s, *_: _average(s), (*_AVERAGE, "proximal_mu")),
+    "fedadam": Rule(lambda s, *_: _adaptive(flower.FedAdam, s), _ADAPTIVE),
+    "fedyogi": Rule(lambda s, *_: _adaptive(flower.FedYogi, s), _ADAPTIVE),
     "fedadagrad": Rule(
-        lambda s, _: flower.FedAdagrad(eta=s.server_learning_rate or 0.05, tau=s.server_tau),
+        lambda s, *_: flower.FedAdagrad(eta=s.server_learning_rate or 0.05, tau=s.server_tau),
         ("server_learning_rate", "server_tau"),
     ),
     "qfedavg": Rule(
-        lambda s, number: flower.QFedAvg(s.learning_rate_in(number), q=s.q),
+        # The paper takes 1 / rate for the Lipschitz constant, and means the rate of plain SGD.
+        lambda s, n, _: flower.QFedAvg(s.learning_rate_in(n) * s.sgd_rate_factor, q=s.q),
         ("q",),
         needs_each_update=True,
         weighs_losses=True,
     ),
-    "median": Rule(lambda s, _: flower.FedMedian(), needs_each_update=True, robust=True),
+    "median": Rule(lambda s, *_: flower.FedMedian(), needs_each_update=True, robust=True),
     "trimmed-mean": Rule(
-        lambda s, _: flower.FedTrimmedAvg(beta=s.trim),
+        _trimmed,
         ("trim",),
         needs_each_update=True,
         robust=True,
@@ -102,6 +109,12 @@ def check_strategy(settings: Settings) -> None:
     for name in _AVERAGE:
         if getattr(settings, name) and name not in STRATEGIES[settings.strategy].settings:
             raise InputError(f"{settings.strategy} has no {name}; remove it, or use fedavgm")
+
+
+def unread_settings(settings: Settings) -> list[str]:
+    """Those that were given, and that only other strategies read."""
+    of_any = dict.fromkeys(name for rule in STRATEGIES.values() for name in rule.settings)
+    return settings.changed(n for n in of_any if n not in STRATEGIES[settings.strategy].settings)
 
 
 def aggregate(
@@ -117,7 +130,7 @@ def aggregate(
     """
     step = np.zeros(len(trainable), np.float32)
     rule = STRATEGIES[settings.strategy]
-    strategy = rule.make(settings, round_number)
+    strategy = rule.make(settings, round_number, len(contributions))
     if not trainable.all():
         averager = strategy if rule.robust else flower.FedAvg()
         step[~trainable] = _run(averager, contributions, ~trainable)
