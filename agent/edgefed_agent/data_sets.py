@@ -3,9 +3,11 @@
 import tempfile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from edgefed_agent.config import DataSet
 from edgefed_agent.state import AgentState
-from edgefed_common.data import DataSource, LocalData, Survey
+from edgefed_common.data import DataSource, LocalData, Survey, hold_out
 from edgefed_common.errors import EdgefedError, suggestion
 
 
@@ -39,9 +41,13 @@ class DataSets:
 
 
 def try_reading(data: DataSet, state: AgentState) -> Survey:
-    """Read as a training session would, and leave a running agent's cache alone."""
+    """Read as a training session would, and leave a running agent's cache alone.
+
+    The survey is for this device's user, so its warnings keep their examples.
+    """
     with tempfile.TemporaryDirectory(dir=state.folder, prefix="trial-") as cache:
-        return DataSource(data.path, data.options, Path(cache)).open("trial").survey()
+        table = DataSource(data.path, data.options, Path(cache)).snapshot("trial")
+        return replace(hold_out(table, data.options).survey(), warnings=table.warnings)
 
 
 def describe(survey: Survey) -> str:

@@ -129,6 +129,7 @@ def simulate(
             model.save(Path(scratch) / "notebook.keras")
             model = Path(scratch) / "notebook.keras"
         checked = settings_for(table, settings if model is None else {**settings, "model": model})
+        table.log_quotes()
         scenario = Scenario.divide(table, partition, clients, checked, options)
         tell, stop = Progress() if progress else lambda event: None, threading.Event()
         # On a thread of its own, so that interrupting a notebook ends it in good order.

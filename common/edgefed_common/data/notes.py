@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from itertools import product
 
+from edgefed_common.data.remarks import Remark, private, remark_of
 from edgefed_common.wording import plural
 
 _EXAMPLE_CHARACTERS = 40
@@ -50,7 +51,7 @@ class Notes:
     file: str = ""
     unit: str = "line"
     _found: dict[tuple[Blemish, str], _Occurrences] = field(default_factory=dict)
-    _remarks: dict[str, None] = field(default_factory=dict)
+    _remarks: dict[Remark, None] = field(default_factory=dict)
 
     def place(self, line: int) -> str:
         return f"{self.unit} {line} of {self.file}" if self.file else f"{self.unit} {line}"
@@ -61,20 +62,24 @@ class Notes:
         first = _Occurrences(self.place(line), example[:_EXAMPLE_CHARACTERS])
         self._found.setdefault((kind, column), first).count += count
 
-    def say(self, text: str) -> None:
-        self._remarks[text] = None
+    def say(self, text: Remark | str) -> None:
+        self._remarks[remark_of(text)] = None
 
-    def passed_over(self) -> str:
-        """Why rows are gone, to end an error message with."""
-        return "".join(f"; {text}" for text in self._counted(_COSTING_ROWS))
-
-    def warnings(self) -> tuple[str, ...]:
+    def remarks(self) -> tuple[Remark, ...]:
         return (*self._remarks, *self._counted(Blemish))
 
-    def _counted(self, kinds: Iterable[Blemish]) -> Iterator[str]:
+    def first(self, count: int) -> Remark:
+        """The first remarks, to end an error message with."""
+        return sum(("; " + remark for remark in self.remarks()[:count]), Remark())
+
+    def passed_over(self) -> Remark:
+        """Why rows are gone, to end an error message with."""
+        return sum(("; " + remark for remark in self._counted(_COSTING_ROWS)), Remark())
+
+    def _counted(self, kinds: Iterable[Blemish]) -> Iterator[Remark]:
         for kind, ((its_kind, column), found) in product(kinds, self._found.items()):
             if its_kind is kind:
                 noun, text = kind.value
                 what = text.format(column=column, count=plural(found.count, noun))
                 example = f": {found.example!r}" if found.example else ""
-                yield f"{what} (first at {found.place}{example})"
+                yield f"{what} (first at {found.place}" + private(example) + ")"

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from edgefed_common.data.limits import MAX_ROWS
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions
+from edgefed_common.data.remarks import QuotingError, private
 from edgefed_common.data.table import Outline, Table
 from edgefed_common.engine import Labels
 from edgefed_common.errors import InputError
@@ -62,7 +63,7 @@ class Reading:
                     high = np.fmax(high, np.fmax.reduce(batch.x))
                 yield batch
         if not rows:
-            raise InputError(f"{name} has no rows to use{self.notes.passed_over()}")
+            raise QuotingError(f"{name} has no rows to use" + self.notes.passed_over())
         if labelled and rows >= _ENOUGH_ROWS and not self.outline.vocabulary:
             self._note_constants(low, high)
 
@@ -70,13 +71,14 @@ class Reading:
         constant = np.flatnonzero(low == high)
         names = [repr(self.outline.features[column]) for column in constant[:20]]
         if len(constant) == 1:
-            self.notes.say(f"column {names[0]} is constant: always {low[constant[0]]:g}")
+            value = private(f": always {low[constant[0]]:g}")
+            self.notes.say(f"column {names[0]} is constant" + value)
         elif names:
             self.notes.say(f"{len(constant):,} columns are constant: {', '.join(names)}")
 
     def finished(self) -> Outline:
         classes = self.classes(self.notes)
-        return replace(self.outline, classes=classes, warnings=self.notes.warnings())
+        return replace(self.outline, classes=classes, remarks=self.notes.remarks())
 
 
 def in_memory(reading: Reading, max_rows: int | None = None) -> Table:

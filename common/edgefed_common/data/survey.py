@@ -36,6 +36,7 @@ class Survey(msgspec.Struct, frozen=True):
     """The geometric mean of the cells' sizes, zeros aside. A few wild cells hardly move it."""
     vocabulary: int = 0
     warnings: tuple[str, ...] = ()
+    """They quote no cell."""
     label: str | None = None
     """The label column's name. None if no named column holds the labels, or from a 0.1.0 agent."""
     label_given: bool = False
@@ -66,7 +67,7 @@ def survey_of(training: Table, held_out_rows: int) -> Survey:
         nonzero += np.count_nonzero(x, axis=0)
         logs += np.log(np.where(x == 0, 1, np.abs(x))).sum(axis=0)
     magnitude = np.where(nonzero > 0, np.exp(logs / np.maximum(nonzero, 1)), 0)
-    warnings = training.warnings
+    warnings = tuple(remark.unquoted for remark in training.remarks)
     if len(warnings) > MAX_WARNINGS:
         more = len(warnings) - MAX_WARNINGS + 1
         warnings = (

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgefed_common.data.names import fold, match_columns, natural_order
+from edgefed_common.data.remarks import Remark
 from edgefed_common.engine import Labels, Positions, ResidentRows, Rows
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
@@ -34,7 +35,7 @@ class Outline:
     shape: tuple[int, ...]
     """One row's shape."""
     classes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    remarks: tuple[Remark, ...] = ()
     label: str = "label"
     label_named: bool = False
     """Whether `label` is a column's name in the data, and not one that stands in for it."""
@@ -66,6 +67,17 @@ class Table(Outline):
 
     def __repr__(self) -> str:
         return f"<Table {self.name}: {len(self)} rows of shape {self.shape}>"
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """For the user of this machine: they may quote cells."""
+        return tuple(remark.full for remark in self.remarks)
+
+    def log_quotes(self) -> None:
+        """Show the warnings that a survey of these rows gives only in part."""
+        for remark in self.remarks:
+            if remark.full != remark.unquoted:
+                log.warning("note: %s", remark.full)
 
     @property
     def labels(self) -> Labels:

@@ -67,6 +67,7 @@ def simulate(
     folder.check_free(overwrite)
     table = datasets.load(data, options, parse_partition(partition).column)
     settings = settings_for(table, values)
+    table.log_quotes()
     scenario = Scenario.divide(table, partition, clients, settings, options)
     arguments = (scenario, settings, folder, Progress(), _stop_on_signal(), engine)
     if backend == "ray":

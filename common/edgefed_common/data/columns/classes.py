@@ -10,8 +10,8 @@ from edgefed_common.data.cells import NO_LABEL
 from edgefed_common.data.limits import MAX_CLASSES, MAX_NAME_CHARACTERS
 from edgefed_common.data.names import class_name, fold, tidy, usual_spellings
 from edgefed_common.data.notes import Blemish, Notes
+from edgefed_common.data.remarks import QuotingError, private
 from edgefed_common.engine import Labels
-from edgefed_common.errors import InputError
 from edgefed_common.wording import plural
 
 _LOOKALIKES = str.maketrans("013457l", "oieasti", " _-.")
@@ -53,8 +53,9 @@ class ClassIndex:
         self._spellings[name] += count
         if key not in self._numbers:
             if len(self._numbers) == MAX_CLASSES:
-                raise InputError(
-                    f"column {self._column!r} of {self._file} has more than {MAX_CLASSES:,} "
+                raise QuotingError(
+                    private(f"column {self._column!r}", "the label column")
+                    + f" of {self._file} has more than {MAX_CLASSES:,} "
                     "classes, which is the limit; if it is not the label, name that with --label"
                 )
             self._numbers[key] = len(self._numbers)
@@ -70,14 +71,18 @@ class ClassIndex:
         for key in self._numbers:
             if key in _SUMMARIES and counts[key] == 1:
                 notes.say(
-                    f"column {self._column!r}: the one row of class {names[key]!r} may be a "
-                    f"summary; if so, delete it ({self._first_places[key]})"
+                    f"column {self._column!r}: the one row of "
+                    + private(f"class {names[key]!r}", "a class")
+                    + f" may be a summary; if so, delete it ({self._first_places[key]})"
                 )
             elif meant := _meant(key, counts):
                 notes.say(
-                    f"column {self._column!r}: {names[key]!r} may be a misspelling of "
-                    f"{names[meant]!r}, but its {plural(counts[key], 'row')} stay a class of "
-                    f"their own (first at {self._first_places[key]})"
+                    f"column {self._column!r}: "
+                    + private(repr(names[key]), "a label")
+                    + " may be a misspelling of "
+                    + private(repr(names[meant]), "another")
+                    + f", but its {plural(counts[key], 'row')} stay a class of their own "
+                    f"(first at {self._first_places[key]})"
                 )
         return tuple(names[key] for key in self._numbers)
 

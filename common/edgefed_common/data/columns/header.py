@@ -9,6 +9,7 @@ from edgefed_common.data.formats.text import Record
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_NAME_CHARACTERS
 from edgefed_common.data.names import fold, positional_name, repeated, tidy
 from edgefed_common.data.options import DataOptions
+from edgefed_common.data.remarks import QuotingError, Remark, private
 from edgefed_common.errors import InputError
 from edgefed_common.wording import plural, quoted
 
@@ -29,7 +30,7 @@ class Header:
     """The lines above the table."""
     line: int = 0
     """The header's own, or 0."""
-    doubt: str = ""
+    doubt: Remark | None = None
 
 
 def sample_of(records: Iterable[Record]) -> list[Record]:
@@ -74,7 +75,8 @@ def find_header(
     names = [name or positional_name(index) for index, name in enumerate(given)]
     dropped = set(map(fold, options.drop))
     if twice := [name for name in repeated(names) if name not in dropped]:
-        raise InputError(f"{file} has more than one column called {quoted(twice)}; rename them")
+        which = private(f"called {quoted(twice)}", "of one name")
+        raise QuotingError(f"{file} has more than one column " + which + "; rename them")
     if max(map(len, names)) > MAX_NAME_CHARACTERS:
         raise InputError(f"{file} has a column name of over {MAX_NAME_CHARACTERS} characters")
     header = Header(
@@ -83,7 +85,7 @@ def find_header(
         mark=_decimal_mark(body, sample, file, options),
         skipped=[line for line, _ in sample[:begins]],
         line=0 if at is None else sample[at][0],
-        doubt="" if options.decimal else _doubt(body, names),
+        doubt=None if options.decimal else _doubt(body, names),
     )
     return header, [row + [""] * (len(names) - len(row)) for row in body if len(row) >= width]
 
@@ -185,13 +187,14 @@ def _decimal_mark(
     if not votes["?,"]:
         return "."
     line, cell = next((n, c) for n, cells in sample for c in cells if mark_votes([c])["?,"])
-    raise InputError(
-        f"{cell.strip()!r} in line {line} of {file} may have a decimal comma or a comma between "
+    raise QuotingError(
+        private(repr(cell.strip()), "a number")
+        + f" in line {line} of {file} may have a decimal comma or a comma between "
         "thousands, and no other number settles it; give --decimal comma or --decimal point"
     )
 
 
-def _doubt(body: list[list[str]], names: list[str]) -> str:
+def _doubt(body: list[list[str]], names: list[str]) -> Remark | None:
     """A column of 950 and 1.250, in a file with no other decimals, may hold whole numbers."""
     for name, cells in zip(names, zip(*body, strict=False), strict=False):
         if any(map(str.isdecimal, cells)) and mark_votes(cells)["?."] > 2:
@@ -199,7 +202,8 @@ def _doubt(body: list[list[str]], names: list[str]) -> str:
                 break
             example = next(cell for cell in cells if "." in cell)
             return (
-                f"column {name!r}: read the point in {example.strip()!r} as a decimal point; "
-                "if it separates thousands, give --decimal comma"
+                f"column {name!r}: read the point"
+                + private(f" in {example.strip()!r}")
+                + " as a decimal point; if it separates thousands, give --decimal comma"
             )
-    return ""
+    return None

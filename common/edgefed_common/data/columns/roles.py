@@ -13,6 +13,7 @@ from edgefed_common.data.columns.header import LABEL_NAMES
 from edgefed_common.data.names import are_positional, fold, match_columns, positional_name
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions
+from edgefed_common.data.remarks import QuotingError, private
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.schema import Schema
 from edgefed_common.wording import quoted
@@ -119,7 +120,7 @@ def training_roles(
     group = _find(group_by, by_name, file) if group_by else None
     dropped = [_find(name, by_name, file) for name in options.drop]
     if label and label in dropped:
-        raise InputError(f"{label.name!r} is the label, so it cannot be dropped")
+        raise InputError(f"{options.label!r} is the label, so it cannot be dropped")
     if not label:
         label = next(
             (
@@ -136,13 +137,13 @@ def training_roles(
     for column in rest:
         if column is not label and not column.numeric:
             unit = re.match(r"\W?-?\d[\d.,]*\s*\D+$|\W\d[\d.,]*$", column.filled[0])
-            kind = f"numbers with a unit, such as {column.filled[0][:40]!r}"
-            notes.say(f"left out column {column.name!r}: it holds {kind if unit else 'text'}")
+            kind = "numbers with a unit" + private(f", such as {column.filled[0][:40]!r}")
+            notes.say(f"left out column {column.name!r}: it holds " + (kind if unit else "text"))
     features = [column.name for column in rest if column is not label and column.numeric]
     if not features:
-        reasons = "".join(f"; {text}" for text in notes.warnings()[:3])
-        raise InputError(
-            f"{file} has no column of numbers beside its label {label.name!r}{reasons}"
+        raise QuotingError(
+            f"{file} has no column of numbers beside its label"
+            + private(f" {label.name!r}{notes.first(3).full}")
         )
     return Roles(features, label.name, group.name if group else None, times)
 
@@ -171,10 +172,11 @@ def _find(name: str, by_name: Mapping[str, Column], file: str) -> Column:
         key = positional_name(int(key) - 1)
     if key in by_name:
         return by_name[key]
-    hint = suggestion(name, names) or f"; it has {quoted(names, 30)}"
     if are_positional(names):
-        hint = f"; it has no header, so give a column's number, from 1 to {len(names)}"
-    raise InputError(f"no column {name!r} in {file}{hint}")
+        hint = f"it has no header, so give a column's number, from 1 to {len(names)}"
+        raise InputError(f"no column {name!r} in {file}; {hint}")
+    hint = suggestion(name, names) or f"; it has {quoted(names, 30)}"
+    raise QuotingError(f"no column {name!r} in {file}" + private(hint))
 
 
 def _measurements(columns: list[Column], every: list[Column], notes: Notes) -> list[Column]:
@@ -214,11 +216,15 @@ def _guess_label(columns: list[Column], file: str, notes: Notes) -> Column:
     if not texts and not last:
         texts = [column for column in possible if column.textual]
     if len(texts) > 1 and not last:
-        names = quoted([column.name for column in texts])
-        raise InputError(f"any of {names} in {file} could be the label; name it with --label")
+        names = private(quoted([column.name for column in texts]), f"{len(texts)} columns")
+        raise QuotingError(
+            "any of " + names + f" in {file} could be the label; name it with --label"
+        )
     if not texts and not last:
         why = f": its last column, {columns[-1].name!r}, holds no classes" if columns else ""
-        raise InputError(f"{file} has no label column{why}; add one, or name it with --label")
+        raise QuotingError(
+            f"{file} has no label column" + private(why) + "; add one, or name it with --label"
+        )
     # A last column that never varies is more likely a dead sensor than a label.
     varied = last and (len(set(last.filled)) > 1 or all(len(set(c.filled)) == 1 for c in texts))
     label = last if last and (varied or last.textual) else texts[-1]

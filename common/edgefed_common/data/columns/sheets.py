@@ -18,6 +18,7 @@ from edgefed_common.data.limits import MAX_COLUMNS
 from edgefed_common.data.names import are_positional, class_name, fold, tidy
 from edgefed_common.data.notes import Blemish, Notes
 from edgefed_common.data.reading import Reading, ReadSpec, RowBatch
+from edgefed_common.data.remarks import QuotingError, remark_of
 from edgefed_common.data.table import Outline
 from edgefed_common.errors import InputError
 from edgefed_common.wording import quoted
@@ -71,7 +72,7 @@ def _sheets(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> list[_Sh
         except InputError as error:
             if not file.growing or len(files) == 1:
                 raise
-            notes.say(f"passed over a file: {error}")
+            notes.say("passed over a file: " + remark_of(error))
             continue
         if header.doubt:
             notes.say(header.doubt)
@@ -80,10 +81,10 @@ def _sheets(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> list[_Sh
         elif len(files) > 1 and file.size_bytes:
             notes.say(f"passed over {file.path.name}: it has no rows of numbers")
     if not sheets:
-        causes = "".join(f"; {text}" for text in notes.warnings()[:2]) + met.passed_over()
+        causes = notes.first(2) + met.passed_over()
         empty = not any(file.size_bytes for file in files)
-        raise InputError(
-            f"{spec.name} {'is empty' if empty else 'has no rows of plain numbers'}{causes}"
+        raise QuotingError(
+            f"{spec.name} {'is empty' if empty else 'has no rows of plain numbers'}" + causes
         )
     return _with_inherited_names(sheets)
 

@@ -15,6 +15,7 @@ from typing import Any
 from edgefed_common.data.limits import MAX_EXPANSION, expansion_limit_bytes
 from edgefed_common.data.names import natural_order
 from edgefed_common.data.notes import Notes
+from edgefed_common.data.remarks import QuotingError, private
 from edgefed_common.errors import EdgefedError, InputError, suggestion
 from edgefed_common.wording import quoted
 
@@ -135,4 +136,5 @@ def _content(path: Path) -> Iterator[tuple[io.BufferedIOBase, io.BufferedReader]
         try:
             yield (stack.enter_context(gzip.GzipFile(fileobj=raw)) if zipped else raw), raw
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(f"{path.name} is a damaged gzip file: {error}") from None
+            cause = private(f": {error}")
+            raise QuotingError(f"{path.name} is a damaged gzip file" + cause) from None

@@ -13,6 +13,7 @@ from edgefed_common.data.formats.files import DataFile, check_expansion
 from edgefed_common.data.formats.text import Records, text_records
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_ROWS
 from edgefed_common.data.notes import Notes
+from edgefed_common.data.remarks import QuotingError, private
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.wording import quoted
 
@@ -70,7 +71,9 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
     except EdgefedError:
         raise
     except Exception as error:
-        raise InputError(f"{path.name} is a damaged {kind} file: {error}") from None
+        raise QuotingError(
+            f"{path.name} is a damaged {kind} file" + private(f": {error}")
+        ) from None
 
 
 def _members(path: Path) -> list[str]:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT = 2
+_FORMAT = 3
 """Part of every key, so that another version's files are never opened, and age out."""
 _KEPT_TABLES = 3
 _KEPT_SESSIONS = 32

@@ -15,12 +15,14 @@ from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.read import reading_of
 from edgefed_common.data.reading import ReadSpec
+from edgefed_common.data.remarks import QuotingError, remark_of
 from edgefed_common.data.table import Table
-from edgefed_common.errors import InputError
+from edgefed_common.errors import EdgefedError, InputError
 
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 3
+_MORE = "the device's log has more"
 
 
 class _Fingerprint(msgspec.Struct, frozen=True):
@@ -46,15 +48,28 @@ class DataSource:
         self._current: dict[str, LocalData] = {}
 
     def open(self, session: str) -> LocalData:
-        """The complete rows that were there when this training session first asked."""
+        """The session's rows, to answer a server with: what quotes a cell goes to the log."""
         with self._lock:
             if session not in self._current:
                 self._current = {}
-                table = self._snapshot(key_of(str(self._path), self._spec, session))
+                try:
+                    table = self.snapshot(session)
+                except QuotingError as error:
+                    log.warning("%s", error)
+                    raise InputError(f"{error.remark.unquoted} ({_MORE})") from None
+                except (EdgefedError, OSError):
+                    raise
+                except Exception as error:
+                    log.exception("could not read %s", self._path)
+                    cause = type(error).__name__
+                    raise EdgefedError(f"{cause} in reading {self._spec.name} ({_MORE})") from None
+                table.log_quotes()
                 self._current = {session: hold_out(table, self._spec.options)}
             return self._current[session]
 
-    def _snapshot(self, session_key: str) -> Table:
+    def snapshot(self, session: str) -> Table:
+        """The complete rows that were there when this training session first asked."""
+        session_key = key_of(str(self._path), self._spec, session)
         for _ in range(_ATTEMPTS - 1):
             try:
                 return self._resumed(session_key) or self._fresh(session_key)
@@ -94,7 +109,7 @@ class DataSource:
             except InputError as error:
                 if len(paths) == 1:
                     raise
-                notes.say(f"passed over a file: {error}")
+                notes.say("passed over a file: " + remark_of(error))
             else:
                 files.append(file)
         return [file for file in files if file.size_bytes]
