@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from edgefed_common.data import DataOptions, hold_out, table_from_arrays
 from edgefed_common.data.survey import flaw
-from tests.data.samples import arrays_of, read_text, text_of, unscaled
+from tests.data.samples import arrays_of, labels_of, read_text, text_of, unscaled
 
 SCHEMA = unscaled(["a"], "01")
 
@@ -54,6 +54,48 @@ def test_appending_never_holds_out_a_row_that_was_trained_on(rule, before, added
     held = numbers_in(hold_out(numbered(before + added), options).held_out(SCHEMA))
 
     assert trained and not set(trained) & set(held)
+
+
+def log_of(events, rows):
+    """Rows of class 0, but for events given as (class, first row, rows)."""
+    y = np.zeros(rows, int)
+    for label, start, length in events:
+        y[start : start + length] = label
+    return table_from_arrays(np.arange(rows)[:, None] / 1024, y, ["a"])
+
+
+def sides(table):
+    data, schema = hold_out(table, DataOptions(holdout="blocks")), unscaled("a", "0123")
+    return numbers_in(data.training(schema)), numbers_in(data.held_out(schema))
+
+
+def test_a_class_of_a_few_short_events_is_on_both_sides():
+    # The file's own blocks miss class 1, and one of them holds all of class 2.
+    table = log_of([(1, 700, 12), (1, 1500, 25), (1, 3000, 18), (2, 2430, 60)], 4000)
+
+    held = np.array(sides(table)[1])
+
+    labels = np.array(labels_of(table))[held]
+    assert held[labels == "1"].tolist() == [708, 709, 3009, 3010, 3011, 3012]
+    assert 4 <= np.count_nonzero(labels == "2") <= 15
+    released = [(18, 20), (56, 60), (132, 140), (284, 300), (588, 620), (1196, 1260)]
+    released += [(2412, 2430), (2490, 2540), (3692, 3820)]
+    assert held[labels == "0"].tolist() == [n for block in released for n in range(*block)]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(
+    st.lists(st.tuples(st.integers(1, 3), st.integers(20, 3000), st.integers(1, 300)), max_size=8),
+    st.integers(1, 3000),
+)
+def test_whatever_its_events_a_log_holds_out_each_class_and_moves_no_row(events, before):
+    table = log_of(events, 3000)
+
+    training, held = sides(table)
+
+    assert sides(log_of(events, before))[1] == [row for row in held if row < before]
+    for label in np.flatnonzero(np.bincount(table.labels) >= 20):
+        assert label in table.labels[held] and label in table.labels[training]
 
 
 def test_equal_rows_fall_on_both_sides():

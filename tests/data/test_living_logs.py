@@ -107,6 +107,21 @@ def test_no_trained_row_is_ever_held_out_as_logs_grow_rotate_and_expire(device, 
         device.append(lines(range(100 * day, 100 * day + 100)))
 
 
+def test_rare_events_keep_their_side_as_logs_grow_rotate_and_are_cut_to_the_newest(device):
+    (device.logs / "log.csv").write_text(HEADER)
+    trained, events = set(), set()
+    for day in range(12):
+        numbers = range(130 * day, 130 * day + 130)
+        events.update(numbers[31:38])
+        device.append("".join(f"{n / 1024},0.5,{'xy'[n in events]}\n" for n in numbers))
+        data = device.open(f"day {day}", holdout="blocks", max_rows=600)
+        held = set(numbers_in(data.held_out(SCHEMA)))
+        assert not held & trained and (held & events or not day)
+        trained.update(numbers_in(data.training(SCHEMA)))
+        if day % 4 == 3:
+            device.rotate(f"log.csv.{20 - day}")
+
+
 @pytest.mark.parametrize("rule", ["random", "blocks"])
 def test_labelling_old_rows_later_moves_no_other_row(device, rule):
     rows = lines(range(500)).splitlines(keepends=True)

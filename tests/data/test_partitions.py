@@ -112,6 +112,15 @@ def test_a_log_is_set_aside_in_blocks_with_every_class_or_as_its_tail():
     assert tail.positions.tolist() == list(range(800, 1000))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_of_one_short_event_is_set_aside_in_part(seed):
+    table = table_of(2010, 15, 1975)
+
+    test = set_aside(table, seed, DataOptions(holdout="blocks"))[1]
+
+    assert test.class_counts["1"] == 3
+
+
 def awkward_csv(folder, timed):
     random = np.random.default_rng(0)
     x = random.normal(size=(300, 3)) * [1e-9, 1, 1e12]

@@ -84,6 +84,10 @@ def set_aside(
         test[len(table) - round(len(table) * TEST_SHARE) :] = True
     elif rule == "blocks":
         test[_test_blocks(table.labels, random)] = True
+        for rows in _rows_by_value(table.labels):
+            # No blocks hold a fair part of a class with one or two short events.
+            if not TEST_SHARE / 4 <= test[rows].mean() <= 0.5:
+                test[rows] = np.arange(len(rows)) >= len(rows) - round(len(rows) * TEST_SHARE)
     else:
         for rows in _rows_by_value(table.labels):
             test[random.permutation(rows)[: round(len(rows) * TEST_SHARE)]] = True

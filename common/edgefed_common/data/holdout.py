@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefed_common.data.blocks import Stretches, in_block
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions, Holdout
 from edgefed_common.data.survey import Survey, survey_of
 from edgefed_common.data.table import Scaler, Table, scaled_rows
 from edgefed_common.engine import Rows
-from edgefed_common.layout import Floats, Mask
+from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
 
 FAR_DEVIATIONS = 50.0
 """A value further than this from the mean would wreck a training step."""
-
-_STRETCH_ROWS = (20, 40, 80, 160, 320, 640, 1280)
-"""A block is the end of a stretch. Short ones come first, so that a short file has blocks too."""
 
 
 class LocalData:
@@ -76,27 +74,22 @@ def hold_out(table: Table, options: DataOptions = DEFAULT_OPTIONS) -> LocalData:
     if rule == "tail":
         held[len(table) - round(len(table) * share) :] = True
     else:
+        stretches = Stretches()
         for part in table.parts():
             ordinals = (
                 np.arange(part.start, part.stop)
                 if table.ordinals is None
                 else table.ordinals[table.positions[part]]
             )
-            if rule == "blocks":
-                held[part] = _in_block(ordinals, share)
-            else:
+            if rule == "random":
                 held[part] = _lots(table.values(part), ordinals) < share
+            elif table.places is None:
+                places = stretches.places(ordinals, table.y[table.positions[part]])
+                held[part] = in_block(places, share)
+            else:
+                held[part] = in_block(table.places[table.positions[part]], share)
     held[:1] = False  # Even a device with one row has something to train on.
     return LocalData(table.subset(~held), table.subset(held))
-
-
-def _in_block(ordinals: NDArray[Any], share: float) -> Mask:
-    lengths = np.array(_STRETCH_ROWS)
-    starts = np.cumsum(lengths) - lengths
-    stretch = np.searchsorted(starts, ordinals, side="right") - 1
-    length = lengths[stretch]
-    inside: Mask = (ordinals - starts[stretch]) % length >= length - np.round(length * share)
-    return inside
 
 
 def _lots(values: Floats, ordinals: NDArray[Any]) -> NDArray[Any]:

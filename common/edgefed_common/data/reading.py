@@ -36,6 +36,7 @@ class RowBatch:
     x: NDArray[Any]
     y: Labels
     ordinals: NDArray[np.int32]
+    places: NDArray[np.int16]
     groups: NDArray[Any] | None = None
     timestamps: NDArray[Any] | None = None
 

@@ -58,6 +58,8 @@ class Table(Outline):
     """Which rows of the arrays this table has, oldest first."""
     ordinals: NDArray[np.int32] | None = None
     """Each row's place in its own file, which appending and rotation do not change."""
+    places: NDArray[np.int16] | None = None
+    """Each row's place among the blocks of its own file, whose first rows the table may lack."""
     groups: NDArray[np.str_] | None = None
     timestamps: NDArray[Any] | None = None
     """As the file wrote them. A table in the cache has none."""
@@ -98,7 +100,7 @@ class Table(Outline):
         """These rows, as if they were a file of their own. A boolean mask selects rows too."""
         chosen = np.asarray(positions)
         kept = self.positions[chosen] if chosen.size else self.positions[:0]
-        return replace(self, positions=kept, ordinals=None)
+        return replace(self, positions=kept, ordinals=None, places=None)
 
     def parts(self) -> Iterator[slice]:
         """Slices of the rows, each small enough to hold in memory."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefed_common.data.blocks import Stretches
 from edgefed_common.data.columns.classes import ClassIndex
 from edgefed_common.data.formats import npz
 from edgefed_common.data.formats.files import DataFile
@@ -169,7 +170,7 @@ def _batches(
     index.declare(classes)
     if group_by and np.shape(members.get(group_by, ())) != (rows,):
         raise InputError(f"{outline.name} has no array {group_by!r} with a value for each row")
-    start = 0
+    start, stretches = 0, Stretches()
     for x in parts:
         part = slice(start, start + len(x))
         start = part.stop
@@ -182,7 +183,9 @@ def _batches(
         kept = (y >= 0) | (labels is None)
         groups = np.array(_texts(members[group_by][part]))[kept] if group_by else None
         x = np.ascontiguousarray(x[kept]).reshape(-1, *outline.shape)
-        yield RowBatch(_checked(x, ordinals[kept], outline, notes), y[kept], ordinals[kept], groups)
+        y, ordinals = y[kept], ordinals[kept]
+        x = _checked(x, ordinals, outline, notes)
+        yield RowBatch(x, y, ordinals, stretches.places(ordinals, y), groups)
 
 
 def _checked(

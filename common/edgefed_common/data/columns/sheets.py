@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from edgefed_common.data.blocks import Stretches
 from edgefed_common.data.cells import is_missing, is_number, numbers
 from edgefed_common.data.columns.classes import ClassIndex
 from edgefed_common.data.columns.header import Header, find_header, sample_of
@@ -133,6 +134,7 @@ class _Converter:
         self._features = [self._places[name] for name in roles.features if name in self._places]
         self._folded_names = list(map(fold, sheet.header.names))
         self._rows = 0
+        self._stretches = Stretches()
 
     def batches(self) -> Iterator[RowBatch]:
         name, roles = self._file.path.name, self._roles
@@ -214,8 +216,9 @@ class _Converter:
                 chunk = [record for record, keep in zip(chunk, labelled, strict=True) if keep]
                 y, ordinals = y[labelled], ordinals[labelled]
         x = np.full((len(chunk), len(roles.features)), np.nan)
+        places = self._stretches.places(ordinals, y)
         if not chunk:
-            return RowBatch(x, y, ordinals)
+            return RowBatch(x, y, ordinals, places)
         lines, rows = zip(*chunk, strict=True)
         by_place = list(zip(*rows, strict=True))
         columns = {name: by_place[place] for name, place in self._places.items()}
@@ -230,4 +233,4 @@ class _Converter:
         if roles.times:
             parts = [columns.get(name, [""] * len(lines)) for name in roles.times]
             timestamps = np.array(list(map(" ".join, zip(*parts, strict=True))), dtype=object)
-        return RowBatch(x, y, ordinals, groups, timestamps)
+        return RowBatch(x, y, ordinals, places, groups, timestamps)

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT = 3
+_FORMAT = 4
 """Part of every key, so that another version's files are never opened, and age out."""
 _KEPT_TABLES = 3
 _KEPT_SESSIONS = 32
@@ -96,9 +96,9 @@ class Cache:
     def _mapped(self, key: str, stored: _CachedTable) -> Table:
         layout = _layout(stored.outline)
         records = np.asarray(np.memmap(self._folder / f"{key}.rows", layout, "r"))
-        x, y, ordinals = records["x"], records["y"], records["ordinal"]
-        positions = np.roll(np.arange(len(y), dtype=np.int32), -stored.oldest)
-        return Table(**vars(stored.outline), x=x, y=y, ordinals=ordinals, positions=positions)
+        arrays: dict[str, Any] = {name: records[name] for name in layout.names or ()}
+        positions = np.roll(np.arange(len(records), dtype=np.int32), -stored.oldest)
+        return Table(**vars(stored.outline), **arrays, positions=positions)
 
     def _store(self, key: str, reading: Reading, max_rows: int | None) -> _CachedTable:
         path = self._folder / f"{key}.rows"
@@ -136,7 +136,8 @@ class Cache:
         with path.open("wb") as file:
             for batch in reading.batches():
                 records = np.empty(len(batch.y), layout)
-                records["x"], records["y"], records["ordinal"] = batch.x, batch.y, batch.ordinals
+                for name in layout.names or ():
+                    records[name] = getattr(batch, name)
                 room_bytes = self._cap_bytes - min(rows + len(records), capacity) * layout.itemsize
                 while others and (len(others) >= _KEPT_TABLES or sum(others.values()) > room_bytes):
                     _discard(oldest := next(iter(others)))
@@ -152,7 +153,9 @@ class Cache:
 
 
 def _layout(outline: Outline) -> np.dtype[Any]:
-    return np.dtype([("x", "<f4", outline.shape), ("y", "<i4"), ("ordinal", "<i4")])
+    return np.dtype(
+        [("x", "<f4", outline.shape), ("ordinals", "<i4"), ("y", "<i2"), ("places", "<i2")]
+    )
 
 
 def _discard(rows: Path) -> None:
