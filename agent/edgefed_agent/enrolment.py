@@ -85,6 +85,10 @@ def with_data(
     if earlier is not None and keep_options:
         unset = asdict(DataOptions())
         given = {key: value for key, value in asdict(options).items() if value != unset[key]}
+        if options.label:
+            given |= {"label_from": None, "label_pattern": None}
+        elif options.class_source:
+            given["label"] = None
         options = replace(earlier.options, **given)
     data = DataSet(path, options)
     _check(data, state, config)

@@ -14,7 +14,7 @@ from edgefed_agent.config import Config, check_engine
 from edgefed_agent.home import SERVICE, SERVICE_FOLDER
 from edgefed_agent.state import AgentState
 from edgefed_common import service_units
-from edgefed_common.data.formats.files import find_files
+from edgefed_common.data.formats.listing import find_files
 from edgefed_common.data.notes import Notes
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import write_atomically
@@ -130,7 +130,7 @@ def _obstacle(paths: list[Path], account: Account) -> tuple[Path, str] | None:
 
 def _check_data(config: Config, account: Account) -> None:
     for data in (config.data, *config.named.values()):
-        files = find_files(Path(data.path), Notes())
+        files = find_files(Path(data.path), data.options, Notes())
         listed = [] if files == [Path(data.path)] else sorted({file.parent for file in files})
         if obstacle := _obstacle([*listed, *files], account):
             path, permission = obstacle

@@ -9,6 +9,16 @@ from edgefed_common.commands import Command, with_flags
 
 _FLAGS = (
     click.option("--label", metavar="COL", help="The column to predict.  [default: found]"),
+    click.option(
+        "--label-from",
+        type=click.Choice(["file", "folder"]),
+        help="Take each file's class from its name, or from its folder's.",
+    ),
+    click.option(
+        "--label-pattern",
+        metavar="REGEX",
+        help="Finds the class in that name, as its first group.  [default: up to the first dot]",
+    ),
     click.option("--drop", metavar="COL,COL", multiple=True, help="Columns to leave out."),
     click.option(
         "--holdout",
@@ -23,6 +33,11 @@ _FLAGS = (
         type=click.Choice(["point", "comma"]),
         help="The decimal mark, for a file whose numbers do not show it.",
     ),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        help="For text that is not UTF-8, UTF-16 or Windows-1252, such as shift_jis.",
+    ),
 )
 
 
@@ -30,12 +45,14 @@ def data_flags(command: Command) -> Command:
     """Add the flags to a command, which gets them as one argument, `options: DataOptions`."""
 
     @functools.wraps(command)
-    def with_options(*args: Any, drop: tuple[str, ...], **kwargs: Any) -> Any:
-        from edgefed_common.data.options import DataOptions
+    def with_options(*args: Any, **kwargs: Any) -> Any:
+        from edgefed_common.data.options import DataOptions, take_options
 
-        given = {name: kwargs.pop(name) for name in ("label", "holdout", "max_rows", "decimal")}
-        names = (name.strip() for text in drop for name in text.split(","))
-        options = DataOptions(drop=tuple(filter(None, names)), **given)
+        for name in DataOptions.__struct_fields__:
+            if isinstance(kwargs.get(name), tuple):  # A flag that takes a list, and may be repeated
+                parts = (part.strip() for text in kwargs[name] for part in text.split(","))
+                kwargs[name] = list(filter(None, parts))
+        options = take_options(kwargs)
         return command(*args, options=options, **kwargs)
 
     return with_flags(with_options, _FLAGS)

@@ -43,6 +43,13 @@ def test_only_what_is_given_changes(agent, state, tmp_path, monkeypatch):
     assert state.joined().config.data.options == DataOptions()
 
 
+def test_a_label_from_names_and_a_label_column_replace_each_other(agent, state):
+    agent("configure", "--label-from", "file", "--encoding", "cp1251")
+    assert state.joined().config.data.options == DataOptions(label_from="file", encoding="cp1251")
+    agent("configure", "--label", "mode")
+    assert state.joined().config.data.options == DataOptions(label="mode", encoding="cp1251")
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -55,3 +55,20 @@ def unscaled(features, classes, mean=None):
 def arrays_of(rows):
     parts = list(chunks(rows))
     return np.concatenate([x for x, _ in parts]), np.concatenate([y for _, y in parts])
+
+
+AXES = ("ax", "ay", "az")
+ACTIVITIES = ("walk", "sit", "run")
+MOTION = (np.random.default_rng(0).normal([0, 9, 0], 1, (60, 3))).round(3)
+MOTION_LABELS = [name for name in ACTIVITIES for _ in range(20)]
+
+
+def motion(line, above="", below=""):
+    """MOTION as text. A line may also have a row's number, time, class number and one-hot cells."""
+    lines = []
+    for n, ((x, y, z), label) in enumerate(zip(MOTION, MOTION_LABELS, strict=True)):
+        hot = [name == label for name in ACTIVITIES]
+        cells = {"x": x, "y": y, "z": z, "label": label, "n": n, "time": f"10:00:{n:02}.120"}
+        cells |= {"number": hot.index(True), "flags": ",".join(map(str, hot))}
+        lines.append(line.format(**cells, hot=",".join(str(int(one)) for one in hot)) + "\n")
+    return above + "".join(lines) + below

@@ -7,8 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from edgefed_common.data import DataOptions, DataSource
-from edgefed_common.data.logs import snapshot
+from edgefed_common.data import DataOptions, DataSource, read_table
+from edgefed_common.data.columns import convert
+from edgefed_common.data.logs import cache, snapshot
 from edgefed_common.errors import EdgefedError, InputError
 from tests.data.samples import said, unscaled
 
@@ -132,6 +133,57 @@ def test_labelling_old_rows_later_moves_no_other_row(device, rule):
     (device.logs / "log.csv").write_text(HEADER + "".join(rows))
 
     assert not set(trained) & set(numbers_in(device.open("tuesday", holdout=rule).held_out(SCHEMA)))
+
+
+@pytest.mark.parametrize("clock_s", [100, 1_700_000_000])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["pump.csv.10.gz", "pump.csv.2", "pump.csv"],
+        ["pump.2.csv", "pump.1.csv", "pump.csv"],
+        ["pump.csv-20260228", "pump.csv-20260301.gz", "pump.csv"],
+        ["LOG9.CSV", "LOG10.CSV", "LOG11.CSV"],
+        ["2026-02-28.csv", "2026-03-01.csv", "1970-01-01.csv"],
+    ],
+)
+def test_the_newest_rows_are_kept_when_the_clock_starts_in_the_past(device, names, clock_s):
+    (device.logs / "log.csv").unlink()
+    times = [1_772_000_000, 1_772_100_000, clock_s]
+    for n, (name, written) in enumerate(zip(names, times, strict=True)):
+        device.append(HEADER + lines(range(100 * n, 100 * n + 100)), name)
+        os.utime(device.logs / name, (written, written))
+
+    assert everything(device.open("monday", max_rows=150)) == list(range(150, 300))
+    table = read_table(device.logs, DataOptions(max_rows=150))
+    assert numbers_in(table.rows(SCHEMA)) == list(range(150, 300))
+
+
+def test_files_whose_names_show_no_order_go_by_their_times(device):
+    (device.logs / "log.csv").unlink()
+    for n, (name, written) in enumerate(
+        {"fri": 1.6e9, "sat": 1.7e9, "mon": 1.75e9, "boot": 9}.items()
+    ):
+        device.append(HEADER + lines(range(20 * n, 20 * n + 20)), f"{name}.csv")
+        os.utime(device.logs / f"{name}.csv", (written, written))
+
+    assert everything(device.open("monday", max_rows=50)) == list(range(30, 80))
+
+
+def test_a_renamed_file_gets_its_new_class_and_not_the_cached_one(device):
+    assert list(device.open("monday", label_from="file").survey().class_counts) == ["log"]
+    (device.logs / "log.csv").rename(device.logs / "idle.csv")
+
+    assert list(device.open("tuesday", label_from="file").survey().class_counts) == ["idle"]
+    assert list(device.open("monday", label_from="file").survey().class_counts) == ["log"]
+
+
+def test_a_table_that_another_version_cached_is_read_again(device, monkeypatch):
+    with monkeypatch.context() as released:
+        released.setattr(cache, "_FORMAT", 1)
+        released.setattr(convert, "numbers", lambda cells, *_: np.zeros(len(cells)))
+        assert not any(everything(device.open("monday")))
+
+    assert everything(device.open("monday")) == list(range(100))
 
 
 def test_a_file_that_is_being_rotated_does_not_stop_the_others(device):

@@ -87,6 +87,26 @@ def test_a_refusal_keeps_its_example_on_the_device(tmp_path, caplog, text, optio
         try_reading(DataSet(str(path), DataOptions(**options)), AgentState(tmp_path))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pin 7391,busy,{label}\n{rows}",
+        "7391.5 V,2.5 V,{label}\n{rows}",
+        "7391.5,7392.5,{label}\n{rows}",
+        "{rows}WARN,card 7391,opened\n{rows}",
+        "# reading 7391 began\n{rows}",
+    ],
+)
+def test_a_row_or_a_message_is_not_sent_as_the_columns_names(tmp_path, text):
+    rows = "".join(f"{n % 7}.5,{n % 5}.25,{('walk', 'sit')[n % 2]}\n" for n in range(40))
+    (path := tmp_path / "log.csv").write_text(text.format(label="walk", rows=rows))
+
+    survey = answer(path)
+
+    assert (survey.features, survey.label) == (("column_1", "column_2"), None)
+    assert not has_secret(survey.warnings)
+
+
 def test_a_file_that_is_passed_over_is_not_quoted(tmp_path):
     (logs := tmp_path / "logs").mkdir()
     (logs / "good.csv").write_text(CLEAN)

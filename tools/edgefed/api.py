@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from edgefed.extras import require_server_extra
+from edgefed_common.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -46,24 +47,33 @@ class Run:
     def classes(self) -> list[str]:
         return list(self._folder.schema().classes)
 
-    def probabilities(self, x: Any, precision: Precision = "float32") -> NDArray[np.float32]:
+    def probabilities(
+        self, x: Any, precision: Precision = "float32", **options: Any
+    ) -> NDArray[np.float32]:
         """Each row's probability of each of `classes`.
 
         `x` holds raw, unscaled rows: a DataFrame or a file's path, whose columns are matched by
         name, or an array in the order of `features`. A missing value counts as the mean.
+        `options` say how a file is read, as `decimal="comma"` does.
         """
         import numpy as np
 
         from edgefed.given_data import rows_to_classify
+        from edgefed_common.data.options import take_options
         from edgefed_common.prediction import probabilities
 
+        reading = take_options(options)
+        if options:
+            raise InputError(f"no data option {next(iter(options))!r}")
         model, schema = self._folder.model(precision), self._folder.schema()
-        return np.concatenate([*probabilities(model, schema, rows_to_classify(x, schema))])
+        return np.concatenate([*probabilities(model, schema, rows_to_classify(x, schema, reading))])
 
-    def predict(self, x: Any, precision: Precision = "float32") -> list[str]:
+    def predict(self, x: Any, precision: Precision = "float32", **options: Any) -> list[str]:
         """Each row's most likely class. `x` is as for `probabilities`."""
         classes = self.classes
-        return [classes[index] for index in self.probabilities(x, precision).argmax(axis=1)]
+        return [
+            classes[index] for index in self.probabilities(x, precision, **options).argmax(axis=1)
+        ]
 
     @property
     def _folder(self) -> RunFolder:
@@ -99,7 +109,7 @@ def simulate(
     `data` is an array or a DataFrame with its labels in `y`, a DataFrame that has a label column,
     a file's path, or a data set's name. `model` is a Keras model that takes scaled features, a
     `.keras` file's path, or a built-in model's name. The other arguments are the flags of
-    `edgefed simulate`, and `settings` are those in docs/settings.md.
+    `edgefed simulate`, and `settings` are the other data flags and those in docs/settings.md.
 
     Raises InputError for wrong input. A run that diverges or is interrupted is still returned,
     with its best model and `summary["status"] == "aborted"`.
@@ -114,17 +124,15 @@ def simulate(
     from edgefed.progress import Progress
     from edgefed.simulation.in_process import simulate_in_process
     from edgefed.simulation.scenario import Scenario, settings_for
-    from edgefed_common.data import DataOptions
+    from edgefed_common.data.options import take_options
     from edgefed_server.run_folder import RunFolder
 
     folder = RunFolder(Path(out).expanduser())
     folder.check_free(overwrite)
-    dropped = (drop,) if isinstance(drop, str) else tuple(drop)
-    options = DataOptions(label=label, drop=dropped, holdout=holdout)
+    settings |= {"label": label, "drop": drop, "holdout": holdout}
+    options = take_options(settings)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
-        table = table_to_train_on(
-            data, y, options, parse_partition(partition).column, Path(scratch)
-        )
+        table = table_to_train_on(data, y, options, parse_partition(partition).column)
         if hasattr(model, "save"):
             model.save(Path(scratch) / "notebook.keras")
             model = Path(scratch) / "notebook.keras"

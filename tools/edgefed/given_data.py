@@ -2,23 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from edgefed import datasets
 from edgefed_common.data import DataOptions, Table, read_table, table_from_arrays
-from edgefed_common.data.names import match_columns, positional_name, tidy
+from edgefed_common.data.read import table_from_frame
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
 
 
-def table_to_train_on(
-    data: Any, y: Any, options: DataOptions, group_by: str | None, scratch: Path
-) -> Table:
+def table_to_train_on(data: Any, y: Any, options: DataOptions, group_by: str | None) -> Table:
     if isinstance(data, str | os.PathLike):
         if y is not None:
             raise InputError("a file holds its own labels: name their column with label=, not y")
@@ -26,39 +23,25 @@ def table_to_train_on(
     if not hasattr(data, "to_csv"):
         if y is None:
             raise InputError("an array needs its labels in y")
-        if group_by or options.label or options.drop:
+        if group_by or options.label or options.drop or options.class_source:
             raise InputError("an array has no named columns; pass a DataFrame to name one")
-        return table_from_arrays(data, y)
+        return table_from_arrays(data, y, max_rows=options.max_rows)
     if y is not None:
         if np.shape(y) != (len(data),):
             raise InputError(f"y must hold one label for each of the {len(data):,} rows")
         label = "label" if "label" not in data.columns else "label given as y"
         data = data.assign(**{label: np.asarray(y)})
-        options = DataOptions(label=label, drop=options.drop, holdout=options.holdout)
-    # Through the file reader, so that ids, dates and text are treated as they are in a file.
-    path = scratch / "DataFrame.csv"
-    data.to_csv(path, index=False, header=_column_names(data))
-    return replace(read_table(path, options, group_by=group_by), name="DataFrame")
+        options = replace(options, label=label)
+    return table_from_frame(data, options, group_by=group_by)
 
 
-def rows_to_classify(x: Any, schema: Schema) -> Iterator[Floats]:
+def rows_to_classify(x: Any, schema: Schema, options: DataOptions) -> Iterator[Floats]:
     if isinstance(x, str | os.PathLike):
-        return read_table(os.fspath(x), schema=schema).scaled(schema)
-    if hasattr(x, "columns"):
-        try:
-            x = x.iloc[:, match_columns(_column_names(x), schema.features)]
-        except InputError as error:
-            raise InputError(f"the DataFrame {error}") from None
-    elif (*np.shape(x)[1:], 1) == schema.shape:
+        return read_table(os.fspath(x), options, schema=schema).scaled(schema)
+    if hasattr(x, "to_csv") and hasattr(x, "columns") and len(schema.shape) == 1:
+        return table_from_frame(x, options, schema=schema).scaled(schema)
+    if (*np.shape(x)[1:], 1) == schema.shape:
         x = np.expand_dims(x, -1)
     if np.shape(x)[1:] != schema.shape:
         raise InputError(f"x has shape {np.shape(x)}, and the model takes rows of {schema.shape}")
     return table_from_arrays(x, np.zeros(len(x), np.int32), schema.features, "x").scaled(schema)
-
-
-def _column_names(frame: Any) -> list[str]:
-    """pandas numbers the columns that were given no names."""
-    return [
-        positional_name(index) if name == index else tidy(str(name))
-        for index, name in enumerate(frame.columns)
-    ]

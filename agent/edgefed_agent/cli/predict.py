@@ -18,10 +18,9 @@ def predict(file: Path, state_dir: Path | None) -> None:
     """
     from edgefed_agent.home import state_folder
     from edgefed_agent.state import AgentState
-    from edgefed_common.data import DataOptions
     from edgefed_common.prediction import write_predictions
 
     state = AgentState(state_folder(state_dir))
     model = state.model()
-    options = DataOptions(decimal=state.joined().config.data.options.decimal)
+    options = state.joined().config.data.options
     write_predictions(model.tflite, model.schema, file, options, sys.stdout)

@@ -4,6 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,9 @@ from edgefed_common.data.notes import Blemish, Notes
 NO_LABEL = frozenset({"", "?", "nan", "null", "n/a", "na", "#n/a", "<na>", "\\n"})
 _NO_NUMBER = NO_LABEL | {"none", "-", "--", "\u2013", "\u2014", ".", "err", "error", "missing"}
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "on": 1.0, "off": 0.0}
+
+TORN = "\uffff"
+"""Stands in a line for bytes that are no character."""
 
 _SPACING = "'\u2019 \u00a0\u202f\u2009"
 _OTHER = {".": ",", ",": "."}
@@ -41,8 +46,36 @@ _TYPOGRAPHY = {
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _MOMENT = re.compile(
     r"(?:[a-z]{3,9},? )?(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d\d(?:\d\d)?(?![\d.])"
-    rf"|\d\d?:\d\d|\d\d?\.?[- ]{_MONTH}[- ,]+\d\d|{_MONTH} +\d\d?,? \d\d|\d{{8}}[t_]\d{{4}})"
+    rf"|\d\d?:\d\d|\d\d?\.?[- ]{_MONTH}[- ,]+\d\d|{_MONTH} +\d\d?,? \d\d|\d{{8}}[t_]\d{{4}}"
+    r"|\d+ days?,? \d\d?:\d\d)"
 )
+
+Cells = Sequence[str] | NDArray[Any]
+"""Part of a column: its cells, or an array where the format stores the column as numbers."""
+
+
+class StoredNumber(str):
+    """A cell that its format stores as a number. The text is for names, and is never parsed."""
+
+    __slots__ = ("value",)
+    value: float
+
+
+def cell_of(value: Any) -> str:
+    """The cell for a value of a format that has types."""
+    if isinstance(value, str) or value is None:
+        return (value or "").replace("\0", "")
+    if isinstance(value, bool) or not isinstance(value, float | int | Decimal | np.number):
+        return str(value).replace("\0", "")
+    if isinstance(value, np.complexfloating | np.timedelta64):
+        return str(value)
+    number = StoredNumber(value)
+    number.value = float(number if isinstance(value, int) else value)  # An int may overflow.
+    return number
+
+
+def texts_of(cells: Cells) -> Sequence[str]:
+    return cells.astype(str).tolist() if isinstance(cells, np.ndarray) else cells
 
 
 def _bare(cell: str) -> str:
@@ -71,11 +104,23 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text)) or text in _FLAGS
 
 
+def is_word(cell: str) -> bool:
+    return not (is_number(cell) or is_missing(cell))
+
+
+def values_of(cells: Cells, mark: str) -> NDArray[np.float64]:
+    """`numbers`, for a look at cells that will be read again."""
+    return numbers(cells, mark, range(len(cells)), "", Notes())
+
+
 def mark_votes(cells: Iterable[str]) -> Counter[str]:
     """How many cells need each decimal mark. One such as 1,234 counts under "?,"."""
     votes: Counter[str] = Counter()
-    for text in map(_bare, cells):
-        if _EITHER_WAY.fullmatch(text):
+    for cell in cells:
+        text = _bare(cell)
+        if isinstance(cell, StoredNumber):
+            votes.update("." if "." in text else "")
+        elif _EITHER_WAY.fullmatch(text):
             votes[f"?{text[-4]}"] += 1
         elif "." in text or "," in text:
             votes.update(mark for mark, number in _NUMBER.items() if number.fullmatch(text))
@@ -83,25 +128,35 @@ def mark_votes(cells: Iterable[str]) -> Counter[str]:
 
 
 def numbers(
-    cells: Sequence[str], mark: str, lines: Sequence[int], column: str, notes: Notes
+    cells: Cells, mark: str, lines: Sequence[int], column: str, notes: Notes
 ) -> NDArray[np.float64]:
     """A column's values, with NaN for each cell that has none."""
     values = _plain_numbers(cells, mark)
-    odd = np.flatnonzero(~(np.abs(values) <= MAX_VALUE)).tolist()
-    reading = _three_digit_reading(cells, mark) if odd else None
+    if not (odd := np.flatnonzero(~(np.abs(values) <= MAX_VALUE)).tolist()):
+        return values
+    cells = list(map(cell_of, cells)) if isinstance(cells, np.ndarray) else cells
+    reading = _three_digit_reading(cells, mark)
     for row in odd:
-        value, kind = _number(_bare(cells[row]), mark, reading)
+        cell = cells[row]
+        if isinstance(cell, StoredNumber):
+            value, kind = cell.value, Blemish.MISSING if math.isnan(cell.value) else None
+        else:
+            value, kind = _number(_bare(cell), mark, reading)
         if not abs(value) <= MAX_VALUE:
             value, kind = math.nan, kind or Blemish.UNREADABLE
         values[row] = value
         if kind:
-            example = "" if kind is Blemish.MISSING else cells[row].strip()
+            example = "" if kind is Blemish.MISSING else cell.strip()
             notes.count(kind, lines[row], column, example)
     return values
 
 
-def _plain_numbers(cells: Sequence[str], mark: str) -> NDArray[np.float64]:
+def _plain_numbers(cells: Cells, mark: str) -> NDArray[np.float64]:
     """The quick way, which leaves NaN for each cell that needs a closer look."""
+    if isinstance(cells, np.ndarray):
+        return cells.astype(np.float64)
+    if not cells or isinstance(cells[0], StoredNumber):
+        return np.array([getattr(cell, "value", math.nan) for cell in cells], np.float64)
     joined = "\0".join(cells)
     if mark == ",":
         cells = joined.replace("_", "?").replace(".", "?").replace(",", ".").split("\0")

@@ -19,6 +19,10 @@ MAX_EXPANSION = 100
 FREE_EXPANSION_BYTES = 64 << 20
 """Any compressed file may expand to this."""
 
+MAX_JSON_BYTES = 8 << 20
+MAX_PIVOTED_READINGS = 500_000
+"""A JSON document is held in memory whole, as is an InfluxDB export with one field a row."""
+
 CACHE_BYTES = (4 if sys.maxsize > 1 << 32 else 1) << 30
 """A 32-bit system has no addresses to map more."""
 

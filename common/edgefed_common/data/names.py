@@ -12,7 +12,10 @@ from edgefed_common.wording import plural, quoted
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?", re.ASCII)
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f-\x9f\ufeff\u200b\u200e\u200f\u2060]")
+_SCIENTIFIC = re.compile(r"-?\d\.\d{6,}e\+0\d", re.ASCII)
+_INVISIBLE = re.compile(
+    r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f-\x9f\ufeff\u200b\u200e\u200f\u2060\ud800-\udfff\uffff]"
+)
 _POSITIONAL = re.compile(r"column_\d+")
 
 
@@ -34,13 +37,20 @@ def is_name(text: str) -> bool:
 
 def class_name(text: str) -> str:
     """Spreadsheets and pandas write the class 1 as 1.0 or 01 too."""
+    text = _unscientific(text)
     whole = _WHOLE.fullmatch(text)
     return str(int(whole[1])) if whole else text
 
 
+def _unscientific(text: str) -> str:
+    """numpy.savetxt writes the class 1 as 1.000000000000000000e+00."""
+    whole = _SCIENTIFIC.fullmatch(text) and float(text).is_integer()
+    return str(int(float(text))) if whole else text
+
+
 def fold(name: str) -> str:
     """Names with the same fold are the same name."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return _unscientific(" ".join(unicodedata.normalize("NFC", name).casefold().split()))
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -15,6 +15,9 @@ class Blemish(Enum):
     """Each value is what is counted, and the warning's text."""
 
     TITLE = "line", "passed over {count} above the table"
+    UNITS = "line", "passed over {count} of units below the header"
+    COMMENT = "line", "passed over {count} of comment"
+    OTHER_FORM = "line", "passed over {count} of another form than the rest"
     UNFINISHED = "line", "passed over {count} without a line end, perhaps still being written"
     NUL = "line", "passed over NUL bytes, as a power cut leaves, in {count}"
     OPEN_QUOTE = "line", "passed over {count} with a quote that never closes"
@@ -22,6 +25,15 @@ class Blemish(Enum):
     NO_NUMBERS = "line", "passed over {count} without a number, such as a repeated header"
     UNLABELLED = "row", "column {column!r}: passed over {count} without a label"
     LONG_LABEL = "row", "column {column!r}: passed over {count} with a label too long for a class"
+    TORN_LABEL = "row", "column {column!r}: passed over {count} with a broken character"
+    SEVERAL_LABELS = "row", "passed over {count} whose one-hot columns are not a single 1 among 0s"
+    NOT_UTF8 = "text line", "read {count} as Windows-1252, not UTF-8; --encoding names another"
+    TORN = (
+        "text line",
+        "a broken character, as a power cut or a wrong --encoding leaves, in {count}",
+    )
+    BAD_JSON = "object", "{count} of JSON cannot be read"
+    NEW_NAME = "value", "left out {count} whose name is no column in the first lines"
     MISSING = "missing cell", "column {column!r}: {count}, filled with the mean"
     UNREADABLE = "cell", "column {column!r}: no plain number in {count}, filled with the mean"
     STRAY_COMMA = "cell", "column {column!r}: a stray decimal comma in {count}, read as a point"

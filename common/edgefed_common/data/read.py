@@ -1,18 +1,26 @@
 """The one reader behind simulations, predictions, inspection and agents."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from edgefed_common.data.columns.arrays import read_npz
-from edgefed_common.data.columns.sheets import read_sheets
-from edgefed_common.data.formats.files import DataFile, find_files, take_file
+from edgefed_common.data.columns.sheets import read_columns, read_sheets
+from edgefed_common.data.formats.files import DataFile, take_file
+from edgefed_common.data.formats.listing import class_of, find_files, oldest_first
 from edgefed_common.data.formats.records import is_npz
+from edgefed_common.data.formats.typed import frame_columns
+from edgefed_common.data.names import fold
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions
 from edgefed_common.data.reading import Reading, ReadSpec, in_memory
 from edgefed_common.data.table import Table
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
+from edgefed_common.wording import quoted
 
 
 def read_table(
@@ -30,12 +38,31 @@ def read_table(
     """
     path = Path(path)
     notes = Notes()
-    files = list(map(take_file, find_files(path, notes)))
+    files = [
+        replace(take_file(file), label=None if schema else class_of(file, path, options))
+        for file in oldest_first(find_files(path, options, notes))
+    ]
     spec = ReadSpec(path.name or path.resolve().name, options, schema, group_by)
     return in_memory(reading_of(files, spec, notes), None if schema else options.max_rows)
 
 
+def table_from_frame(
+    frame: Any,
+    options: DataOptions = DEFAULT_OPTIONS,
+    *,
+    schema: Schema | None = None,
+    group_by: str | None = None,
+) -> Table:
+    """A pandas DataFrame, whose ids, dates and text are treated as those of a file."""
+    if options.class_source and not schema:
+        raise InputError("a DataFrame has no file or folder to name its class; use label= or y")
+    reading = read_columns(frame_columns(frame), ReadSpec("DataFrame", options, schema, group_by))
+    return in_memory(reading, None if schema else options.max_rows)
+
+
 def reading_of(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:
+    if not spec.options.label_pattern:
+        _note_numbered_classes({file.label for file in files if file.label}, notes)
     arrays = [file for file in files if is_npz(file)]
     if not arrays:
         if spec.schema and len(spec.schema.shape) > 1:
@@ -47,3 +74,16 @@ def reading_of(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Readi
     if any(file.size_bytes and file not in arrays for file in files):
         raise InputError(f"{spec.name} mixes .npz files with others; keep them apart")
     return read_npz(arrays, spec, notes)
+
+
+def _note_numbered_classes(classes: set[str], notes: Notes) -> None:
+    """walk_01 and walk_02 are mostly two recordings, but fault_1 and fault_2 are two classes."""
+    by_word = defaultdict(list)
+    for name in sorted(classes):
+        by_word[re.sub(r"[\W\d_]", "", name.casefold())].append(name)
+    alike = (names for word, names in by_word.items() if word and len(set(map(fold, names))) > 1)
+    if names := next(alike, None):
+        notes.say(
+            f"{quoted(names, 3)} are separate classes; if they are recordings of one, "
+            "give --label-pattern, such as '^[^\\W\\d_]+' for a name's first letters"
+        )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from edgefed.datasets import blond, dry_bean, leaf, plaid, shakespeare
@@ -68,9 +69,7 @@ def load(
     file, label = _TABLES[name]
     if not (folder / file).is_file():
         raise UnavailableError(f"the data set {name} needs the file {folder / file}")
-    labelled = DataOptions(
-        options.label or label, options.drop, max_rows=options.max_rows, decimal=options.decimal
-    )
+    labelled = msgspec.structs.replace(options, label=options.label or label)
     return replace(read_table(folder / file, labelled, group_by=group_by), name=name)
 
 
@@ -81,8 +80,10 @@ def default_model(table: Table) -> str:
 
 
 def _table(name: str, members: Members, options: DataOptions, group_by: str | None) -> Table:
-    if options.label or options.drop:
-        raise InputError(f"{name} is a set of arrays, so it takes no --label or --drop")
+    if options.label or options.drop or options.class_source:
+        raise InputError(
+            f"{name} is a set of arrays, so it takes no --label, --label-from or --drop"
+        )
     groups = sorted(members.keys() - {"x", "y", "features", "classes", "vocabulary"})
     if group_by and fold(group_by) not in groups:
         hint = f"; it can be divided by {quoted(groups)}" if groups else ""

@@ -11,6 +11,8 @@ from edgefed_common.data import read_table
 from edgefed_common.data.names import natural_order
 from edgefed_common.errors import InputError
 
+_USER_LIST_BYTES = 1 << 24
+"""A shard lists its users before their rows."""
 _IMAGE = (28, 28, 1)
 _FEMNIST = {"features": ["grey"], "classes": np.arange(62)}
 """Classes keep their numbers: 0-9, then A-Z, then a-z. As names, A and a would be one class."""
@@ -26,11 +28,13 @@ class _Shard(msgspec.Struct):
 
 
 def shards_at(path: Path) -> list[Path]:
-    """A JSON file, or the files of a folder that has JSON files alone."""
+    """A shard, or the files of a folder that has JSON files alone, if the first is a shard."""
     files = [file for file in path.glob("[!.]*") if file.is_file()] if path.is_dir() else [path]
-    if all(file.suffix.lower() == ".json" and file.is_file() for file in files):
-        return sorted(files, key=lambda file: natural_order(file.name))
-    return []
+    files.sort(key=lambda file: natural_order(file.name))
+    if not files or not all(file.suffix.lower() == ".json" and file.is_file() for file in files):
+        return []
+    with files[0].open("rb") as first:
+        return files if b'"user_data"' in first.read(_USER_LIST_BYTES) else []
 
 
 def femnist(folder: Path) -> Members:

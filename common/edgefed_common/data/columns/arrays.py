@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from edgefed_common.data.blocks import Stretches
 from edgefed_common.data.columns.classes import ClassIndex
 from edgefed_common.data.formats import npz
-from edgefed_common.data.formats.files import DataFile
-from edgefed_common.data.formats.records import decoding, notes_on
+from edgefed_common.data.formats.files import DataFile, decoding
+from edgefed_common.data.formats.records import notes_on
 from edgefed_common.data.limits import (
     MAX_COLUMNS,
     MAX_ROW_VALUES,
@@ -30,15 +30,22 @@ from edgefed_common.wording import quoted
 
 
 def table_from_arrays(
-    x: Any, y: Any, features: Sequence[str] | None = None, name: str = "arrays"
+    x: Any,
+    y: Any,
+    features: Sequence[str] | None = None,
+    name: str = "arrays",
+    max_rows: int | None = None,
 ) -> Table:
     """`x` is an array or a data frame with a row for each label in `y`."""
     if features is None and hasattr(x, "columns"):
         features = [str(column) for column in x.columns]
-    return table_from_members(name, {"x": _numeric(x, name), "y": y, "features": features})
+    members = {"x": _numeric(x, name), "y": y, "features": features}
+    return table_from_members(name, members, max_rows=max_rows)
 
 
-def table_from_members(name: str, members: Mapping[str, Any], group_by: str | None = None) -> Table:
+def table_from_members(
+    name: str, members: Mapping[str, Any], group_by: str | None = None, max_rows: int | None = None
+) -> Table:
     """The table that an .npz file with these arrays would give."""
     x = members["x"]
     outline = _outline(name, x.shape, x.dtype, members)
@@ -46,7 +53,7 @@ def table_from_members(name: str, members: Mapping[str, Any], group_by: str | No
     size = npz.batch_rows(x.shape)
     parts = (x[start : start + size] for start in range(0, len(x), size))
     batches = _batches(outline, len(x), parts, members, group_by, index, notes)
-    return in_memory(Reading(outline, batches, index.finish, notes))
+    return in_memory(Reading(outline, batches, index.finish, notes), max_rows)
 
 
 def read_npz(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:
@@ -60,14 +67,23 @@ def read_npz(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading
         path = file.path
         with decoding(path, "npz"), zipfile.ZipFile(path) as archive:
             names = [member.removesuffix(".npy") for member in archive.namelist()]
-            for needed in ("x", "y", spec.group_by)[: 3 if labelled else 1]:
+            own_labels = labelled and file.label is None
+            for needed in ("x", own_labels and "y", labelled and spec.group_by):
                 if needed and needed not in names:
                     hint = suggestion(needed, names) or f"; it has {quoted(names)}"
                     raise InputError(f"no array {needed!r} in {path.name}{hint}")
-            wanted = {labelled and "y", "features", "classes", "vocabulary", spec.group_by}
+            wanted = {
+                own_labels and "y",
+                "features",
+                not file.label and "classes",
+                "vocabulary",
+                spec.group_by,
+            }
             members = {name: npz.member(archive, name) for name in names if name in wanted}
             with archive.open("x.npy") as content:
                 shape, fortran, dtype = npz.array_header(content, archive, "x")
+                if file.label:
+                    members["y"] = np.broadcast_to(file.label, shape[:1])
                 yield (outline := _outline(spec.name, shape, dtype, members, spec.schema))
                 own = notes_on(file, notes, len(files))
                 parts = npz.parts(content, shape, fortran, dtype)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from edgefed_common.data.cells import NO_LABEL
+from edgefed_common.data.cells import NO_LABEL, TORN
 from edgefed_common.data.limits import MAX_CLASSES, MAX_NAME_CHARACTERS
 from edgefed_common.data.names import class_name, fold, tidy, usual_spellings
 from edgefed_common.data.notes import Blemish, Notes
@@ -39,14 +39,17 @@ class ClassIndex:
         known = {}
         for cell, count in Counter(cells).items():
             name = class_name(tidy(cell))
-            unlabelled = name.casefold() in NO_LABEL
-            if unlabelled or len(name) > MAX_NAME_CHARACTERS:
-                kind = Blemish.UNLABELLED if unlabelled else Blemish.LONG_LABEL
+            if kind := _blemish(cell, name):
                 notes.count(kind, first_lines[cell], self._column, count=count)
                 known[cell] = -1
             else:
                 known[cell] = self._number(name, count, notes.place(first_lines[cell]))
         return np.fromiter(map(known.__getitem__, cells), np.int32, len(cells))
+
+    def all_of(self, name: str, lines: Sequence[int], notes: Notes) -> Labels:
+        """For rows whose class no cell gives, and which may therefore be called null."""
+        number = self._number(name, len(lines), notes.place(lines[0]))
+        return np.full(len(lines), number, np.int32)
 
     def _number(self, name: str, count: int, place: str) -> int:
         key = fold(name)
@@ -85,6 +88,14 @@ class ClassIndex:
                     f"(first at {self._first_places[key]})"
                 )
         return tuple(names[key] for key in self._numbers)
+
+
+def _blemish(cell: str, name: str) -> Blemish | None:
+    if TORN in cell:
+        return Blemish.TORN_LABEL
+    if name.casefold() in NO_LABEL:
+        return Blemish.UNLABELLED
+    return Blemish.LONG_LABEL if len(name) > MAX_NAME_CHARACTERS else None
 
 
 def _meant(key: str, counts: Counter[str]) -> str | None:

@@ -1,15 +1,19 @@
 """Where in a file the table begins, what its columns are called, and its decimal mark."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
-from edgefed_common.data.cells import is_missing, is_number, mark_votes
-from edgefed_common.data.formats.text import Record
+from edgefed_common.data.cells import is_number, is_word, mark_votes
+from edgefed_common.data.columns.first_rows import Body, is_like_units
+from edgefed_common.data.formats.delimited import Record, is_comment
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_NAME_CHARACTERS
-from edgefed_common.data.names import fold, positional_name, repeated, tidy
+from edgefed_common.data.names import are_positional, fold, positional_name, repeated, tidy
 from edgefed_common.data.options import DataOptions
-from edgefed_common.data.remarks import QuotingError, Remark, private
+from edgefed_common.data.reading import ReadSpec
+from edgefed_common.data.remarks import QuotingError, Remark, private, remark_of
 from edgefed_common.errors import InputError
 from edgefed_common.wording import plural, quoted
 
@@ -18,6 +22,12 @@ LABEL_NAMES = ("label", "class", "labels", "class label", "class_label")
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 1 << 15
 _TITLE_ROWS = 200
+_UNIT_ROWS = 3
+_COMMENT_MARK = re.compile(r"\s*(?:#+(?![A-Z/0]+[!?]|N/A)|//|% )\s*")
+_PROSE = re.compile(r"a[nt]|and|by|for|from|i[ns]|o[fn]|the|to|with|.*[:=](?:\d.*)?", re.I)
+_MESSAGE = re.compile(r".*(?:\d{3}|[:=!])|[^(\[]*[a-z] [a-z]|(?:WARN|WARNING|ERROR|INFO|DEBUG)$")
+_STRAY_ROWS = 3
+"""So many titles may pass for rows. Below more, a line of words must look like a header."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,9 @@ class Header:
     """The lines above the table."""
     line: int = 0
     """The header's own, or 0."""
-    doubt: Remark | None = None
+    units: list[list[str]] = field(default_factory=list)
+    """The rows between the header and the data."""
+    doubts: list[Remark] = field(default_factory=list)
 
 
 def sample_of(records: Iterable[Record]) -> list[Record]:
@@ -45,33 +57,29 @@ def sample_of(records: Iterable[Record]) -> list[Record]:
     return sample
 
 
-def find_header(
-    sample: list[Record], file: str, options: DataOptions
-) -> tuple[Header, list[list[str]]]:
+def find_header(sample: list[Record], file: str, spec: ReadSpec) -> tuple[Header, list[list[str]]]:
     """Return the header and the sample's rows of data, or no rows for a file that has none."""
-    rows = [cells for _, cells in sample]
-    width = _usual_width(rows)
+    options, rows = spec.options, [cells for _, cells in sample]
+    width = _usual_width([row for row in rows if not is_comment(row[0])])
     if width > MAX_COLUMNS:
         raise InputError(f"{file} has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
-    late = [row for row in rows[len(rows) // 2 :] if len(row) == width][-50:]
-    numeric = [
-        column
-        for column, cells in enumerate(zip(*late, strict=True))
-        if 2 * sum(map(is_number, cells)) >= max(1, sum(not is_missing(cell) for cell in cells))
-    ]
-    first = next((n for n, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
-    if sample and sample[0][0] == 0:
-        at: int | None = 0
-    else:
-        labels = {*LABEL_NAMES, fold(options.label or "label")}
-        at = _worded_header(rows, width, numeric, labels)
-        at = _other_header(rows, first, late, numeric, labels) if at is None else at
+    search = _HeaderSearch(rows, Body(rows, width), spec)
+    at, doubt = (0, "") if sample and sample[0][0] == 0 else search.find()
+    below = [] if at is None else rows[at + 1 : at + 1 + _UNIT_ROWS]
+    units = list(takewhile(search.body.is_units, below))
     # A log that was cut at the front has rows above its first header.
-    begins = first if at is None else min(first, at)
-    body = [row for n, row in enumerate(rows) if n >= begins and n != at and _has_number(row)]
-    if not body:
+    begins = search.first if at is None else min(search.first, at)
+    body = [
+        row
+        for n, row in enumerate(rows)
+        if n >= begins and n != at and _has_number(row)
+        if row not in units and not is_comment(row[0])
+    ]
+    prose = sum(len(row) == width for row in body) < min(10, (len(rows) - begins) // 10)
+    if not body or prose:
         return Header([], False, "."), []
-    given = [""] * width if at is None else _fitted(sample[at], body, width, file)
+    line = 0 if at is None else sample[at][0]
+    given = [""] * width if at is None else _fitted((line, search.names(at)), body, width, file)
     names = [name or positional_name(index) for index, name in enumerate(given)]
     dropped = set(map(fold, options.drop))
     if twice := [name for name in repeated(names) if name not in dropped]:
@@ -79,15 +87,131 @@ def find_header(
         raise QuotingError(f"{file} has more than one column " + which + "; rename them")
     if max(map(len, names)) > MAX_NAME_CHARACTERS:
         raise InputError(f"{file} has a column name of over {MAX_NAME_CHARACTERS} characters")
-    header = Header(
-        names,
-        named=at is not None,
-        mark=_decimal_mark(body, sample, file, options),
-        skipped=[line for line, _ in sample[:begins]],
-        line=0 if at is None else sample[at][0],
-        doubt=None if options.decimal else _doubt(body, names),
-    )
-    return header, [row + [""] * (len(names) - len(row)) for row in body if len(row) >= width]
+    doubts = [remark_of(f"line {line or sample[begins][0]} of {file} {doubt}")] if doubt else []
+    if not options.decimal and (point := _doubtful_point(body, names)):
+        doubts.append(point)
+    mark = _decimal_mark(body, sample, file, options)
+    skipped = [line for line, _ in sample[:begins]]
+    header = Header(names, at is not None, mark, skipped, line, units, doubts)
+    for row in body:
+        row += [""] * (len(names) - len(row) if len(row) >= width else 0)
+    return header, [row for row in body if len(row) >= width]
+
+
+class _HeaderSearch:
+    def __init__(self, rows: list[list[str]], body: Body, spec: ReadSpec) -> None:
+        self.body, self._rows = body, rows
+        self.first = next((n for n, row in enumerate(rows) if body.has(row)), len(rows))
+        label = fold(spec.options.label or "label")
+        self._labels = {*LABEL_NAMES, label, *map(str.strip, label.split(","))}
+        features = spec.schema.features if spec.schema else ()
+        self._features = set() if are_positional(features) else set(map(fold, features))
+
+    def find(self) -> tuple[int | None, str]:
+        """The header's place among the rows, and what to say of it if that may be wrong."""
+        tops = {n: self.names(n) for n in range(min(len(self._rows), _TITLE_ROWS))}
+        ranks = {n: rank for n, row in tops.items() if (rank := self._rank(n, row))}
+        if ranks:
+            at = max(ranks, key=ranks.__getitem__)
+            doubtful = at > self.first or self._is_comment(at)
+            return at, "was taken as its header" * (doubtful and not self._is_expected(tops[at]))
+        if self.first == len(self._rows):
+            return None, ""
+        above = self.names(self.first - 1) if self.first else []
+        if len(above) > 2 and all(map(is_word, above)) and self._may_name(self.first - 1, above):
+            return self.first - 1, ""  # Of the wrong width
+        commented = (
+            self.first and len(above) == self.body.width and self._is_comment(self.first - 1)
+        )
+        if commented and (self._is_expected(above) or self.body.is_led_by_number_names(above)):
+            return self.first - 1, ""
+        return self._number_header(self._rows[self.first])
+
+    def _number_header(self, row: list[str]) -> tuple[int | None, str]:
+        """Wavelengths, say, or pandas's 0, 1, 2."""
+        counted = [cell.strip() for cell in row if is_number(cell)]
+        fractions = any("." in cell or "," in cell for cells in self.body.late for cell in cells)
+        counting = counted == list(map(str, range(max(len(counted), 2 if fractions else 5))))
+        if (counting or self._is_expected(row)) and not self.body.shares_a_text(row):
+            return self.first, ""
+        if self._features and self._features <= {fold(tidy(cell)) for cell in row}:
+            return self.first, ""
+        if (named := self.body.is_led_by_number_names(row)) is None:
+            return None, "was read as a row; if it is a header, name its label column with --label"
+        return (
+            (self.first, "was taken as its header, though it holds numbers")
+            if named
+            else (None, "")
+        )
+
+    def _is_comment(self, index: int) -> bool:
+        return self.names(index) is not self._rows[index]
+
+    def names(self, index: int) -> list[str]:
+        """A row as it would name the columns. A comment may be split otherwise than the table."""
+        row, width = self._rows[index], self.body.width
+        mark = _COMMENT_MARK.match(row[0] + " ")
+        if not mark or (not is_comment(row[0]) and index >= self.first):
+            return row
+        numbers = {late[0] for late in self.body.late if late[0].strip().isdecimal()}
+        counts_rows = row[0] == "#" and len(row) == width and len(numbers) == len(self.body.late)
+        if counts_rows or fold(row[0]) in self._features:
+            return row  # It is a column's name.
+        cells = [row[0][mark.end() :], *row[1:]]
+        text = " ".join(cells).strip()
+        ways = [cells[not cells[0] :]]
+        for part in (text, text.partition(":")[2]):
+            ways += [
+                re.split(r"[,;|\t]", part),
+                re.findall(r"[^\s,;]+(?: [(\[]\S{0,20}[)\]])?", part),
+            ]
+        widths = {width, width - all(not late[-1] for late in self.body.late)}
+        fitting = [way for way in ways if way and len(way) in widths]
+        return next(
+            (way for way in fitting if way[0][-1:] not in ",;" and ":" not in way[0]),
+            fitting[0] if fitting else [],
+        )
+
+    def _is_expected(self, row: Sequence[str]) -> bool:
+        """Whether a row names the label, or all that the model takes."""
+        names = {fold(tidy(cell)) for cell in row if not is_number(cell)}
+        return bool(names & self._labels or (self._features and self._features <= names))
+
+    def _may_name(self, index: int, row: list[str]) -> bool:
+        """False for what is more likely a failed reading, a sentence or a logger's message."""
+        if self.body.is_failed_row(row):
+            return False
+        if self._is_comment(index):
+            return not any(_PROSE.fullmatch(cell.strip()) or is_number(cell) for cell in row)
+        return index <= self.first + _STRAY_ROWS or not (
+            self.body.shares_a_text(row) or any(_MESSAGE.match(x) or is_number(x) for x in row)
+        )
+
+    def _rank(self, index: int, row: list[str]) -> tuple[int, ...] | None:
+        """For a row with words above most of the columns of numbers. The highest is the header."""
+        width, numeric = self.body.width, self.body.numeric
+        if not row or abs(len(row) - width) > 1 or (len(row) == 1 and width > 1):
+            return None
+        words = sum(is_word(row[column]) for column in numeric if column < len(row))
+        expected = self._is_expected(row)
+        if not expected or _has_number(row) or self.body.shares_a_time(row):  # Na may be sodium.
+            unnamed_index = 0 in numeric and not row[0].strip()
+            if not words or 2 * words <= len(numeric) - unnamed_index:
+                return None
+            if not self._may_name(index, row):
+                return None
+        comment = self._is_comment(index)
+        # Unlike units, or titles over groups of columns, a header's names all differ.
+        distinct = len(set(row[:width]) - {""})
+        plain = expected or not comment
+        return (
+            expected or not is_like_units(row),
+            plain,
+            distinct,
+            expected,
+            words,
+            index if comment and index < self.first else 0,
+        )
 
 
 def _has_number(row: list[str]) -> bool:
@@ -99,62 +223,9 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _is_data(row: list[str], width: int, numeric: list[int]) -> bool:
-    """Whether a row is shaped like those further down, and not like a title."""
-    if len(row) != width or row[0].startswith(("# ", "//")):
-        return False
-    cells = [row[column] for column in numeric]
-    return 2 * sum(map(is_number, cells)) > len(cells) or (
-        any(map(is_number, cells))
-        and all(is_number(cell) or is_missing(cell) for cell in cells)
-        and bool(row[0].strip() and row[-1].strip())
-    )
-
-
-def _is_word(cell: str) -> bool:
-    return not (is_number(cell) or is_missing(cell))
-
-
-def _names_label(row: list[str], labels: set[str]) -> bool:
-    return any(fold(tidy(cell)) in labels and not is_number(cell) for cell in row)
-
-
-def _worded_header(
-    rows: list[list[str]], width: int, numeric: list[int], labels: set[str]
-) -> int | None:
-    """A row with words above most of the columns of numbers."""
-    ranks = {}
-    for index, row in enumerate(rows[:_TITLE_ROWS]):
-        if abs(len(row) - width) <= 1 and (len(row) > 1 or width == 1):
-            words = sum(_is_word(row[column]) for column in numeric if column < len(row))
-            unnamed_index = 0 in numeric and not row[0].strip()
-            sure = _names_label(row, labels) and not _has_number(row)  # Na may be sodium.
-            if sure or (words and 2 * words > len(numeric) - unnamed_index):
-                # Unlike units, or titles over groups of columns, a header's names all differ.
-                ranks[index] = len(set(row[:width]) - {""}), _names_label(row, labels), words
-    return max(ranks, key=ranks.__getitem__, default=None)
-
-
-def _other_header(
-    rows: list[list[str]], first: int, late: list[list[str]], numeric: list[int], labels: set[str]
-) -> int | None:
-    """A header of numbers, such as wavelengths or pandas's 0, 1, 2, or one of the wrong width."""
-    if first == len(rows):
-        return None
-    row, above = rows[first], rows[first - 1] if first else []
-    if len(above) > 2 and all(map(_is_word, above)):
-        return first - 1
-    counted = [cell.strip() for cell in row if is_number(cell)]
-    fractions = any("." in cell or "," in cell for cells in late for cell in cells)
-    counting = counted == list(map(str, range(max(len(counted), 2 if fractions else 5))))
-    worded = row[-1].strip().isidentifier() and _is_word(row[-1]) and len(row) - 1 in numeric
-    return first if counting or worded or _names_label(row, labels) else None
-
-
 def _fitted(header: Record, body: list[list[str]], width: int, file: str) -> list[str]:
     line, cells = header
     names = [tidy(cell) for cell in cells]
-    names[0] = names[0].removeprefix("# ")  # As numpy.savetxt writes a header.
     while len(names) > width and not names[-1]:
         names.pop()
     if len(names) < width and not any(any(row[len(names) :]) for row in body if len(row) == width):
@@ -194,7 +265,7 @@ def _decimal_mark(
     )
 
 
-def _doubt(body: list[list[str]], names: list[str]) -> Remark | None:
+def _doubtful_point(body: list[list[str]], names: list[str]) -> Remark | None:
     """A column of 950 and 1.250, in a file with no other decimals, may hold whole numbers."""
     for name, cells in zip(names, zip(*body, strict=False), strict=False):
         if any(map(str.isdecimal, cells)) and mark_votes(cells)["?."] > 2:

@@ -1,10 +1,8 @@
-"""Which files a path names, and exactly which of their bytes a reading takes."""
+"""Exactly which bytes of a file a reading takes."""
 
-import glob
 import gzip
 import hashlib
 import io
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,15 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from edgefed_common.data.limits import MAX_EXPANSION, expansion_limit_bytes
-from edgefed_common.data.names import natural_order
-from edgefed_common.data.notes import Notes
 from edgefed_common.data.remarks import QuotingError, private
-from edgefed_common.errors import EdgefedError, InputError, suggestion
-from edgefed_common.wording import quoted
+from edgefed_common.errors import EdgefedError, InputError
 
 BLOCK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 14
-_DATA_FILE = re.compile(r"\.(csv|tsv|log|arff|xlsx|parquet|npz)([.-][\d_-]+)?(\.gz)?$", re.I)
 
 
 class ChangedError(EdgefedError):
@@ -40,10 +34,10 @@ class DataFile:
     size_bytes: int
     sha256: str
     head: bytes
-    accented: bytes
-    """Some of the lines that are not ASCII, wherever they are: they show the encoding."""
     growing: bool
     """Whether it is a device's log, which may be torn or half written."""
+    label: str | None = None
+    """The class of all its rows, where its name or its folder gives one."""
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
@@ -70,37 +64,10 @@ class _Bounded(io.RawIOBase):
         return count
 
 
-def find_files(path: Path, notes: Notes) -> list[Path]:
-    """A file, a folder's data files, or a pattern's matches, in the order of their names."""
-    path = path.expanduser()
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        entries = sorted(file for file in path.iterdir() if not file.name.startswith((".", "~$")))
-        files = [file for file in entries if _DATA_FILE.search(file.name) and file.is_file()]
-        if not files:
-            raise InputError(
-                f"the folder {path} has no CSV, TSV, log, xlsx, ARFF, Parquet or npz file; "
-                "name other files with a pattern, such as 'logs/**/*.txt'"
-            )
-        if others := sorted({entry.name for entry in entries} - {file.name for file in files}):
-            notes.say(f"passed over what is no data file by its name: {quoted(others)}")
-    elif path.exists():
-        raise InputError(f"{path} is not a plain file; save its rows to one first")
-    elif glob.escape(str(path)) == str(path):
-        near = [file.name for file in path.parent.glob("*")]
-        raise InputError(f"no file {path}{suggestion(path.name, near)}")
-    else:
-        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        if not (files := [file for file in matches if file.is_file()]):
-            raise InputError(f"no file matches {path}")
-    return sorted(files, key=lambda file: natural_order(str(file)))
-
-
 def take_file(path: Path, most_bytes: int = 1 << 62, growing: bool = False) -> DataFile:
     """Take the file as it is now, or its first bytes."""
     digest = hashlib.sha256()
-    size_bytes, head, accented, unfinished = 0, b"", b"", b""
+    size_bytes, head = 0, b""
     with _content(path) as (content, raw):
         inode = path.stat().st_ino
         while block := content.read(min(BLOCK_BYTES, most_bytes - size_bytes)):
@@ -108,13 +75,7 @@ def take_file(path: Path, most_bytes: int = 1 << 62, growing: bool = False) -> D
             check_expansion(path, size_bytes, raw.tell())
             digest.update(block)
             head = head or block[:_HEAD_BYTES]
-            if len(accented) < _HEAD_BYTES and not (block.isascii() and unfinished.isascii()):
-                *lines, unfinished = (unfinished[-BLOCK_BYTES:] + block).splitlines(keepends=True)
-                accented += b"".join(x for x in lines if not x.isascii() and b"\0" not in x)
-    if not accented and not unfinished.isascii() and b"\0" not in unfinished:
-        accented = unfinished.rstrip(bytes(range(128, 256)))  # It may end in half a character.
-    accented = b"".join(accented.splitlines(keepends=True)[:100])
-    return DataFile(path, inode, size_bytes, digest.hexdigest(), head, accented, growing)
+    return DataFile(path, inode, size_bytes, digest.hexdigest(), head, growing)
 
 
 def check_expansion(path: Path, expanded_bytes: int, compressed_bytes: int) -> None:
@@ -138,3 +99,16 @@ def _content(path: Path) -> Iterator[tuple[io.BufferedIOBase, io.BufferedReader]
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             cause = private(f": {error}")
             raise QuotingError(f"{path.name} is a damaged gzip file" + cause) from None
+
+
+@contextmanager
+def decoding(path: Path, kind: str) -> Iterator[None]:
+    """Libraries raise errors of every type on a damaged file."""
+    try:
+        yield
+    except EdgefedError:
+        raise
+    except Exception as error:
+        raise QuotingError(
+            f"{path.name} is a damaged {kind} file" + private(f": {error}")
+        ) from None

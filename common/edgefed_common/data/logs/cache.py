@@ -28,8 +28,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT = 4
-"""Part of every key, so that another version's files are never opened, and age out."""
+_FORMAT = 5
+"""Part of every key, so that another version's files are never opened, and age out.
+It changes whenever the same bytes may come to be read differently."""
 _KEPT_TABLES = 3
 _KEPT_SESSIONS = 32
 

@@ -2,11 +2,13 @@
 
 import logging
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from edgefed_common.data.formats.files import ChangedError, DataFile, find_files, take_file
+from edgefed_common.data.formats.files import ChangedError, DataFile, take_file
+from edgefed_common.data.formats.listing import by_clock, class_of, find_files, oldest_first
 from edgefed_common.data.formats.records import is_npz
 from edgefed_common.data.holdout import LocalData, hold_out
 from edgefed_common.data.limits import CACHE_BYTES
@@ -31,6 +33,7 @@ class _Fingerprint(msgspec.Struct, frozen=True):
     size_bytes: int
     sha256: str
     head: str
+    label: str | None
 
 
 class DataSource:
@@ -99,12 +102,19 @@ class DataSource:
         return self._table(found, notes)
 
     def _files(self, notes: Notes) -> list[DataFile]:
-        """Oldest first: rotated logs are numbered backwards, but keep their times."""
-        paths = sorted(find_files(self._path, notes), key=lambda path: path.stat().st_mtime_ns)
+        options = self._spec.options
+        written = by_clock(find_files(self._path, options, notes))
+        paths = oldest_first(written)
+        if paths != written and (options.max_rows or options.holdout == "tail"):
+            notes.say(
+                f"the files' times and names differ on their order; by name, {paths[0].name} is "
+                f"the oldest and {paths[-1].name} the newest"
+            )
         files = []
         for path in paths:
             try:
-                file = take_file(path, growing=True)
+                label = class_of(path, self._path, options)
+                file = replace(take_file(path, growing=True), label=label)
                 is_npz(file)  # An archive that is still being written fails here.
             except InputError as error:
                 if len(paths) == 1:
@@ -126,7 +136,7 @@ class DataSource:
 
 
 def _fingerprint(file: DataFile) -> _Fingerprint:
-    return _Fingerprint(file.size_bytes, file.sha256, key_of(file.head))
+    return _Fingerprint(file.size_bytes, file.sha256, key_of(file.head), file.label)
 
 
 def _find_again(taken: _Fingerprint, present: list[DataFile]) -> DataFile | None:
@@ -134,5 +144,5 @@ def _find_again(taken: _Fingerprint, present: list[DataFile]) -> DataFile | None
         if key_of(file.head[: taken.size_bytes]) == taken.head:
             part = take_file(file.path, taken.size_bytes, growing=True)
             if part.sha256 == taken.sha256:
-                return part
+                return replace(part, label=taken.label)
     return None
