@@ -4,6 +4,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
@@ -13,6 +14,10 @@ PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "int8")
 
 Ranges = dict[str, tuple[float, float]]
 """The least and the greatest value seen in each tensor of an exported float32 file."""
+
+
+class RowShapeError(InputError):
+    """A user's model takes rows of another shape than the data's."""
 
 
 class Compiled(msgspec.Struct, frozen=True):
@@ -49,7 +54,7 @@ class Demands(msgspec.Struct, frozen=True):
 
 class Toolchain(Protocol):
     def demands(self, settings: Settings, schema: Schema) -> Demands | None:
-        """None for a built-in model. Raises InputError if a user's cannot take the schema's rows.
+        """None for a built-in model. Raises `RowShapeError` if a user's cannot take these rows.
 
         A model starts out predicting the same whether or not the schema then takes its scaling.
         """

@@ -9,6 +9,7 @@ import tempfile
 import msgspec
 
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.toolchain import RowShapeError
 
 
 class Describe(msgspec.Struct, frozen=True, tag=True):
@@ -40,6 +41,7 @@ Job = Describe | Convert
 class JobResult(msgspec.Struct, frozen=True):
     result: bytes = b""
     refusal: str = ""
+    of_row_shape: bool = False
 
 
 _ENVIRONMENT = {
@@ -83,5 +85,5 @@ def run_in_child(job: Job) -> bytes:
             raise EdgefedError(f"TensorFlow failed on the model: {cause}")
     answer = msgspec.msgpack.decode(output, type=JobResult)
     if answer.refusal:
-        raise InputError(answer.refusal)
+        raise (RowShapeError if answer.of_row_shape else InputError)(answer.refusal)
     return answer.result

@@ -3,6 +3,8 @@
 import io
 import json
 import re
+import subprocess
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -29,6 +31,7 @@ MAX_FILE_MB = 128
 _MAX_CONFIG_MB = 8
 _MB = 2**20
 _HDF5 = b"\x89HDF"
+_H5_TIMEOUT_S = 20
 _RESAVE = "save it again with model.save('model.keras')"
 _PACKAGES = ("keras", "tf_keras", "tensorflow_model_optimization")
 _LOADERS = ("TFSMLayer", "TorchModuleWrapper")
@@ -53,7 +56,7 @@ def read(path: Path) -> bytes:
         zipfile.BadZipFile,
         zlib.error,
         EOFError,
-        OSError,
+        OverflowError,
         RuntimeError,
         ValueError,
         LookupError,
@@ -94,17 +97,26 @@ def _zip_members(content: bytes, path: Path) -> dict[str, bytes]:
     return members
 
 
-def _h5_members(content: bytes, path: Path) -> dict[str, bytes]:
-    import h5py
+def _h5_header(content: bytes) -> tuple[str | None, str]:
+    """HDF5 has no checksums, and damage can crash its library or hang it. So it runs apart."""
+    command = [sys.executable, "-P", "-m", "edgefed_models.h5_header"]
+    try:
+        done = subprocess.run(command, input=content, capture_output=True, timeout=_H5_TIMEOUT_S)
+    except subprocess.TimeoutExpired:
+        raise ValueError("reading it does not end") from None
+    if done.returncode:
+        raise ValueError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "HDF5")
+    config, version = json.loads(done.stdout)
+    return config, version
 
-    with h5py.File(io.BytesIO(content)) as file:
-        if "model_config" not in file.attrs:
-            raise InputError(
-                f"{path} holds no model's layers, at most its weights; build the model, call"
-                f" load_weights, and {_RESAVE}"
-            )
-        given = file.attrs["model_config"], file.attrs.get("keras_version", "2.0")
-    config, version = (text.decode() if isinstance(text, bytes) else str(text) for text in given)
+
+def _h5_members(content: bytes, path: Path) -> dict[str, bytes]:
+    config, version = _h5_header(content)
+    if config is None:
+        raise InputError(
+            f"{path} holds no model's layers, at most its weights; build the model, call"
+            f" load_weights, and {_RESAVE}"
+        )
     if len(config) > _MAX_CONFIG_MB * _MB:
         raise InputError(f"{path} is past the limit of {_MAX_CONFIG_MB} MB for its layers")
     metadata = json.dumps({"keras_version": version})

@@ -88,7 +88,7 @@ class KerasToolchain:
         try:
             blueprint = self._described(job)
         except InputError as error:
-            raise InputError(f"{settings.model}: {error}") from None
+            raise type(error)(f"{settings.model}: {error}") from None
         if not np.isfinite(np.frombuffer(blueprint.weights, np.float32)).all():
             raise InputError(f"{settings.model} has weights that are NaN or infinite")
         return blueprint

@@ -261,3 +261,16 @@ def test_weights_cannot_come_from_outside_the_file(old, replace, suffix, tmp_pat
     path.write_bytes(keras_file.pack(members | {"model.weights.h5": store}) if members else store)
     with pytest.raises(InputError, match="128 MB" if replace is inflating else name):
         Built(path, (5,))
+
+
+def test_an_h5_file_on_which_the_library_would_hang_is_refused(old, tmp_path, monkeypatch):
+    monkeypatch.setattr(keras_file, "_H5_TIMEOUT_S", 2)
+    path = tmp_path / "model.h5"
+    old.Sequential([old.layers.Dense(3, input_shape=(5,))]).save(path)
+    content = path.read_bytes()
+    # An object of no size in the heap of strings, past which HDF5 never gets.
+    first = content.index(b"GCOL") + 16
+    for damaged in (content[:first] + bytes(16) + content[first + 16 :], content[:3000]):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="damaged"):
+            check_model(path)

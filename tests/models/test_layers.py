@@ -5,8 +5,19 @@ import pytest
 
 from edgefed_common.engine import Instructions
 from edgefed_common.litert import classify
+from edgefed_server.bundling import forecast
+from tests.firmware.programs import built as built_program
+from tests.firmware.test_engine import assert_all_agree
 from tests.models.layer_cases import CASES, TOKENS, VOCABULARY, model_of, random_stack
-from tests.models.workbench import Built, operators_of, random_rows, run_on_micro, weights_of
+from tests.models.workbench import (
+    Built,
+    operators_of,
+    random_rows,
+    run_on_micro,
+    schema_of,
+    toolchain,
+    weights_of,
+)
 
 pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
@@ -71,3 +82,16 @@ def test_the_plan_and_the_exported_files_predict_as_keras_does(case):
         files["int8"]
     ):
         assert np.abs(run_on_micro(files["int8"], x) - expected).mean() < 0.04
+
+
+ON_AN_ESP32 = ("slices", "backward slices", "squeeze and excite 2d", "operations", "fixed scalings")
+
+
+@pytest.mark.parametrize("case", ON_AN_ESP32, indirect=True)
+def test_the_firmware_runs_slices_and_merges_that_broadcast(case):
+    _, built, make_rows = case
+    schema, x = schema_of(built.plan.row_shape), make_rows(20).x
+    fits, line = forecast(toolchain, built.compiled, schema)
+    assert fits, line
+    levels = np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)
+    assert_all_agree([built_program("run_model.sanitized")], built.files(x)["int8"], levels)

@@ -93,7 +93,7 @@ SCALINGS = {
         TABLE,
         TABLE,
         [branches("Concatenate", lambda x: GIVEN(x[:, :2]), layer("Rescaling", 0.01, -10))],
-        (0, 1),
+        None,
     ),
 }
 
@@ -130,8 +130,7 @@ def test_a_model_that_scales_its_input_gets_it_scaled_once(name, tmp_path):
     if scaling:
         np.testing.assert_allclose(demands.mean, scaling[0], rtol=1e-5)
         np.testing.assert_allclose(demands.scale, scaling[1], rtol=1e-5)
-        own = [(demands.mean, demands.scale)]
-        scalings = {"adapted": own + scalings, "on each branch": scalings}.get(name, own)
+        scalings = [(demands.mean, demands.scale), *scalings * (name == "adapted")]
     else:
         assert not demands.scale
     for mean, scale in scalings:

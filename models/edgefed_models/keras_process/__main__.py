@@ -7,6 +7,7 @@ import threading
 import msgspec
 
 from edgefed_common.errors import InputError
+from edgefed_common.toolchain import RowShapeError
 from edgefed_models.jobs import Job, JobResult
 
 
@@ -29,7 +30,7 @@ def main() -> None:
     try:
         answer = JobResult(result=do(job))
     except InputError as error:
-        answer = JobResult(refusal=str(error))
+        answer = JobResult(refusal=str(error), of_row_shape=isinstance(error, RowShapeError))
     output.write(msgspec.msgpack.encode(answer))
     output.flush()
     # TensorFlow takes most of a second to shut down in good order.

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from edgefed_common.errors import InputError
-from edgefed_common.toolchain import Demands
+from edgefed_common.toolchain import Demands, RowShapeError
 from edgefed_models.architecture import Node
 from edgefed_models.jobs import Describe
 from edgefed_models.keras_process.describe import trace
@@ -44,7 +44,7 @@ def with_shape(model: Any, shape: tuple[int, ...]) -> Any:
     theirs, ours = ([length for length in each if length != 1] for each in (own, shape))
     either_is_flat = None not in own and 1 in (len(theirs), len(ours))
     if theirs != ours and not (either_is_flat and math.prod(own) == math.prod(shape)):
-        raise InputError(
+        raise RowShapeError(
             f"it takes rows of shape {tuple(given.shape[1:])} and the data's have shape {shape};"
             f" begin it with keras.Input({shape}), or leave columns out with --drop"
         )
@@ -58,14 +58,16 @@ def with_scaling(model: Any, job: Describe) -> tuple[Any, Demands]:
     if job.extend or job.vocabulary or any(node.name.startswith(_REMAINDER) for node in nodes):
         return model, Demands()
     opening = _opening(nodes, weights, job.shape)
-    if not opening.nodes and not _scales_before_weights(nodes, weights):
+    further_in = _scales_before_weights(nodes, weights, opening.nodes)
+    if not _changes_values((opening.gain, opening.offset)) and not further_in:
         return model, Demands()
     if not np.isfinite([opening.gain, opening.offset]).all():
         raise InputError("the layers that scale its input hold numbers that are NaN or infinite")
 
     gain, offset = (values.reshape(-1, job.shape[-1]) for values in opening[1:])
     demands = Demands(scales=True)
-    if (gain == gain[0]).all() and (offset == offset[0]).all() and (gain > 0).all():
+    by_feature = (gain == gain[0]).all() and (offset == offset[0]).all()
+    if by_feature and (gain > 0).all() and not further_in:
         mean, scale = 0 - offset[0] / gain[0], 1 / gain[0]
         demands = Demands(True, tuple(mean.tolist()), tuple(scale.tolist()))
     remainder = unchanged
@@ -99,7 +101,7 @@ def _opening(nodes: list[Node], weights: list[Any], shape: tuple[int, ...]) -> _
             places.append(place)
         elif not only_reshapes(node):
             break
-    return _Opening(places if _changes_values((gain, offset)) else [], gain, offset)
+    return _Opening(places, gain, offset)
 
 
 def only_reshapes(node: Node) -> bool:
@@ -107,13 +109,13 @@ def only_reshapes(node: Node) -> bool:
     return node.kind in RESHAPES and not transposes and not node.obstacle
 
 
-def _scales_before_weights(nodes: list[Node], weights: list[Any]) -> bool:
+def _scales_before_weights(nodes: list[Node], weights: list[Any], opening: list[int]) -> bool:
     """Whether raw values are expected further in, such as after a slice or on two branches."""
     untouched = [True]
-    for node in nodes:
+    for place, node in enumerate(nodes):
         reached = all(untouched[source] for source in node.inputs)
         scales = node.kind in ("Normalization", "Rescaling")
-        if reached and scales and _changes_values(_scaling(node, weights)):
+        if reached and scales and place not in opening and _changes_values(_scaling(node, weights)):
             return True
         untouched.append(reached and (scales or not node.weights))
     return False

@@ -23,10 +23,21 @@ def build_bundle(
     name: str, version: int, schema: Schema, int8_model: bytes, key: EllipticCurvePrivateKey
 ) -> bytes:
     """Raises `NoBundleError` for a model that the firmware could not run."""
+    return signed(assemble(name, version, schema, int8_model), key)
+
+
+def assemble(
+    name: str, version: int, schema: Schema, int8_model: bytes, trials: int = _TRIALS
+) -> Bundle:
     _require_fits_slot("the int8 model", len(int8_model))
     graph = read_graph(int8_model)
     check_operators(graph)
-    _check_schema(schema, graph)
+    check_schema(schema)
+    require(
+        (graph.input.count, graph.output.count) == (math.prod(schema.shape), len(schema.classes)),
+        f"the model takes {graph.input.count} values and gives {graph.output.count}, but the data "
+        f"has {math.prod(schema.shape)} and {len(schema.classes)} classes",
+    )
     arena_bytes, operations = plan_arena(graph)
     require(
         arena_bytes <= limits.MAX_ARENA_BYTES,
@@ -38,8 +49,8 @@ def build_bundle(
         f"one inference takes {operations:,} operations, and the firmware's limit is "
         f"{limits.MAX_OPERATIONS:,}; use fewer channels or a smaller input",
     )
-    tests, tolerance = _generate_tests(graph)
-    bundle = Bundle(
+    tests, tolerance = _generate_tests(graph, trials)
+    return Bundle(
         name=name,
         version=version,
         features=schema.features,
@@ -54,6 +65,9 @@ def build_bundle(
         tolerance=tolerance,
         model=int8_model,
     )
+
+
+def signed(bundle: Bundle, key: EllipticCurvePrivateKey) -> bytes:
     content = encode_bundle(bundle, key)
     _require_fits_slot("the bundle", len(content))
     return content
@@ -67,13 +81,8 @@ def _require_fits_slot(what: str, size_bytes: int) -> None:
     )
 
 
-def _check_schema(schema: Schema, graph: Graph) -> None:
+def check_schema(schema: Schema) -> None:
     require(not schema.vocabulary, "the firmware takes measurements, and this model takes tokens")
-    require(
-        (graph.input.count, graph.output.count) == (math.prod(schema.shape), len(schema.classes)),
-        f"the model takes {graph.input.count} values and gives {graph.output.count}, but the data "
-        f"has {math.prod(schema.shape)} and {len(schema.classes)} classes",
-    )
     for text in schema.features + schema.classes:
         require("\0" not in text, f"the name {text!r} has a NUL character, which ends a C string")
     single = np.finfo(np.float32)
@@ -88,20 +97,20 @@ def _quantization(tensor: FileTensor) -> Quantization:
     return Quantization(float(tensor.scale), tensor.zero_point)
 
 
-def _generate_tests(graph: Graph) -> tuple[tuple[tuple[bytes, bytes], ...], int]:
+def _generate_tests(graph: Graph, trials: int) -> tuple[tuple[tuple[bytes, bytes], ...], int]:
     """Random inputs with their outputs, and how far another engine's rounding may move those.
 
     Scaled features have mean 0 and deviation 1, so such noise reaches the levels that real rows
     do. How far one level in an early layer carries depends on the model, so it is measured.
     """
-    scaled = np.random.default_rng(0).normal(size=(_TRIALS, graph.input.count))
+    scaled = np.random.default_rng(0).normal(size=(trials, graph.input.count))
     levels = np.rint(scaled / float(graph.input.scale)) + graph.input.zero_point
     inputs = np.clip(levels, -128, 127).astype(np.int64)
     outputs = np.array([emulate(graph, row) for row in inputs])
     others = np.array([emulate(graph, row, round_once) for row in inputs])
     tolerance = min(_LEAST_TOLERANCE + 2 * int(np.abs(outputs - others).max()), 255)
     tests = tuple(
-        (given.astype(np.int8).tobytes(), expected.astype(np.int8).tobytes())
-        for given, expected in zip(inputs[:_TESTS], outputs[:_TESTS], strict=True)
+        (inputs[row].astype(np.int8).tobytes(), outputs[row].astype(np.int8).tobytes())
+        for row in np.arange(_TESTS) % trials
     )
     return tests, tolerance

@@ -26,7 +26,11 @@ def check_operators(graph: Graph) -> None:
         with operator.blamed():
             require(operator.kind in KERNELS, "needs an operator that the firmware lacks")
     count, most = len(graph.operators), limits.MAX_OPERATORS
-    require(count <= most, f"the model has {count} operators, and the firmware's limit is {most}")
+    require(
+        count <= most,
+        f"the model has {count} operators, and the firmware's limit is {most}; "
+        "use fewer layers, or fewer steps in a recurrent one",
+    )
     written = {graph.input}
     for operator in graph.operators:
         with operator.blamed():
