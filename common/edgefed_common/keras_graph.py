@@ -28,12 +28,5 @@ def call_layers(visit: Callable[..., Any], model: Any, *args: Any, **kwargs: Any
 
     if isinstance(model, keras.Sequential):
         return functools.reduce(lambda x, layer: call(layer, x), model.layers, args[0])
-    # Keras adds or drops a last axis of length 1 to suit a model's input.
-    inputs = [
-        x
-        if len(x.shape) == len(own.shape)
-        else call(keras.layers.Reshape((*x.shape[1:], 1)[: len(own.shape) - 1]), x)
-        for x, own in zip(keras.tree.flatten(args), model.inputs, strict=True)
-    ]
-    outputs = model._run_through_graph(inputs, lambda layer: functools.partial(call, layer))
+    outputs = model._run_through_graph(args, lambda layer: functools.partial(call, layer))
     return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs

@@ -9,7 +9,15 @@ from edgefed_common.errors import InputError
 from edgefed_common.litert import classify
 from edgefed_common.settings import Settings
 from tests.models.layer_cases import layer
-from tests.models.workbench import ArrayRows, Built, load_keras, operators_of, schema_of, toolchain
+from tests.models.workbench import (
+    ArrayRows,
+    Built,
+    load_keras,
+    operators_of,
+    random_rows,
+    schema_of,
+    toolchain,
+)
 
 pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
@@ -225,3 +233,15 @@ def test_such_a_model_still_grows_for_a_new_class(name, tmp_path):
 def test_an_output_that_is_neither_probabilities_nor_logits_is_refused(steps, classes, named):
     with pytest.raises(InputError, match=named):
         Built(chain(WINDOW, *steps), classes=classes)
+
+
+def test_a_named_input_and_output_train_on_both_engines():
+    import keras
+
+    x = keras.Input(TABLE, name="rows")
+    model, rows = keras.Model({"rows": x}, {"classes": SOFTMAX(x)}), random_rows(20, TABLE)
+    built = Built(model)
+    starts_as(built, rows.x, model({"rows": rows.x})["classes"])
+    engines = built.engine, built.keras_engine()
+    trained = (each.train(built.weights, rows, Instructions(1, 0.1, 0))[0] for each in engines)
+    np.testing.assert_allclose(*trained, atol=1e-5)

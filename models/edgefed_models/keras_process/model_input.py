@@ -36,7 +36,8 @@ def with_shape(model: Any, shape: tuple[int, ...]) -> Any:
     """The model on float32 rows of this shape, in batches of any size."""
     given = model.inputs[0]
     own = tuple(given.shape[1:])
-    if own == shape and given.shape[0] is None and given.dtype == "float32":
+    named = any(isinstance(getattr(model, end, None), dict) for end in ("input", "output"))
+    if own == shape and given.shape[0] is None and given.dtype == "float32" and not named:
         return model
     for candidate in (shape, (*shape, 1)):
         if len(own) == len(candidate):

@@ -26,16 +26,22 @@ class Agreement:
     left_out: dict[str, str]
     """Why each of these devices cannot take part. A reason reads on from the device's name."""
     notices: Notices
+    constant: tuple[str, ...] = ()
+    """The columns that never vary. A table goes without them, unless `keep_constant` is set."""
 
 
 def agree_schema(
-    surveys: Mapping[str, Survey], fixed: Schema | None = None, max_weight_ratio: float = 10
+    surveys: Mapping[str, Survey],
+    fixed: Schema | None = None,
+    max_weight_ratio: float = 10,
+    keep_constant: bool = False,
 ) -> Agreement:
     """Fix the features, scaling and classes. Those of `fixed`, a model to continue, are kept."""
     fleet, notices, known = _Fleet(surveys), Notices(), fixed.classes if fixed else ()
     fleet.leave_out({name: flaw(survey) for name, survey in fleet.surveys.items()})
     fleet.leave_out(labels.other_labels(fleet.surveys, known, notices))
     heard = dict(fleet.surveys)
+    constant: tuple[str, ...] = ()
     outline = fixed or _outline(fleet.surveys)
     fleet.leave_out({name: misfit(survey, outline) for name, survey in fleet.surveys.items()})
     fleet.leave_out(labels.too_many_classes(fleet.surveys, known))
@@ -51,7 +57,7 @@ def agree_schema(
         if fixed:
             notices |= dict.fromkeys(statistics.drift(fixed), "note")
         else:
-            outline = _with_scaling(outline, statistics, notices)
+            outline, constant = _with_scaling(outline, statistics, keep_constant, notices)
             # Without its constant columns, the schema no longer matches anyone by position.
             fleet.leave_out({name: misfit(s, outline) for name, s in fleet.surveys.items()})
     classes = labels.agree_classes(fleet.surveys, known, notices)
@@ -62,7 +68,7 @@ def agree_schema(
         )
     left_out = dict(sorted(fleet.left_out.items()))
     theirs: Notices = dict.fromkeys(_devices_warnings(heard, unused), "note")
-    return Agreement(replace(outline, classes=classes), left_out, theirs | notices)
+    return Agreement(replace(outline, classes=classes), left_out, theirs | notices, constant)
 
 
 def misfit(survey: Survey, schema: Schema) -> str | None:
@@ -152,18 +158,26 @@ def _matched_by_position(surveys: Mapping[str, Survey], outline: Schema) -> list
     return [f"matched the columns of {quoted(others)} by position, for want of a header"]
 
 
-def _with_scaling(outline: Schema, statistics: FleetStatistics, notices: Notices) -> Schema:
+def _with_scaling(
+    outline: Schema, statistics: FleetStatistics, keep_constant: bool, notices: Notices
+) -> tuple[Schema, tuple[str, ...]]:
     mean, deviation = statistics.pooled()
     varies = deviation.astype(np.float32) > np.finfo(np.float32).tiny
     if not varies.any():
         raise InputError("no feature varies: every row has the same values")
-    kept = varies | (len(outline.shape) > 1)  # A window or an image keeps its shape.
-    if constant := [name for name, keep in zip(outline.features, kept, strict=True) if not keep]:
-        notices[f"left out columns that never vary in the fleet: {quoted(constant, 20)}"] = "note"
+    keep_constant |= len(outline.shape) > 1  # A window or an image keeps its shape.
+    kept = varies | keep_constant
+    constant = tuple(
+        name for name, moves in zip(outline.features, varies, strict=True) if not moves
+    )
+    if constant and len(outline.shape) == 1:
+        fate = "kept, for the model's sake," if keep_constant else "left out"
+        notices[f"{fate} columns that never vary in the fleet: {quoted(constant, 20)}"] = "note"
     features = tuple(name for name, keep in zip(outline.features, kept, strict=True) if keep)
     scale = np.where(varies, deviation, 1)
     shape = (*outline.shape[:-1], len(features))
-    return Schema(features, (), tuple(mean[kept].tolist()), tuple(scale[kept].tolist()), shape)
+    scaling = tuple(mean[kept].tolist()), tuple(scale[kept].tolist())
+    return Schema(features, (), *scaling, shape), constant
 
 
 def _unused_columns(

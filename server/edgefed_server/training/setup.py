@@ -1,5 +1,6 @@
 """Before the first round: survey the devices, fix the schema, compile the plan."""
 
+import functools
 import secrets
 from collections import Counter
 from datetime import UTC, datetime
@@ -14,9 +15,11 @@ from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.wording import listed
+from edgefed_server.bundling import forecast
+from edgefed_server.events import Notice
 from edgefed_server.lineage import Lineage, lineage_of
 from edgefed_server.records import DataUsed
-from edgefed_server.schema import agree_schema
+from edgefed_server.schema import agree_schema, agree_with_model
 from edgefed_server.scores import capped
 from edgefed_server.training import sampling
 from edgefed_server.training.aggregation import aggregator_for
@@ -51,9 +54,11 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     if not roster.wait_for_start():
         raise _too_few(host, settings, roster)
     surveys = surveys or {name: member.survey for name, member in roster.members.items()}
-    agreement = agree_schema(
-        surveys, lineage.schema if lineage else None, settings.max_weight_ratio
-    )
+    if lineage:
+        agreement = agree_schema(surveys, lineage.schema, settings.max_weight_ratio)
+    else:
+        demands_on = functools.partial(host.toolchain.demands, settings)
+        agreement = agree_with_model(surveys, settings.max_weight_ratio, demands_on)
     schema = agreement.schema
     roster.leave_out(agreement.left_out)
     if test is not None and not len(test.rows(schema)):
@@ -76,6 +81,11 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
         raise InputError(f"a quorum of {settings.quorum} is more than the clients; lower it")
     guarantee = aggregator_for(settings).guarantee(roster, lineage)
     _warn_of_idle_settings(roster)
+    fits, text = forecast(host.toolchain, compiled, schema)
+    if fits:
+        host.tell(Notice(text))
+    else:
+        roster.note(text, "warning")
 
     counted = {name: survey for name, survey in surveys.items() if name not in roster.left_out}
     setup = Setup(

@@ -25,7 +25,11 @@ def _flag(name: str, metavar: str, text: str, setting: str | None = None) -> Cal
 
 
 _TRAINING = (
-    _flag("model", "NAME|FILE.keras", "The model.  [default: bean-cnn for tables]"),
+    _flag(
+        "model",
+        "NAME|FILE",
+        "A built-in model, or a .keras or .h5 file.  [default: bean-cnn for tables]",
+    ),
     _flag("rounds", "N", "Rounds of training."),
     _flag("epochs", "N", "Passes over a device's rows in each round."),
     _flag("batch-size", "N", "Rows in a training step."),

@@ -3,6 +3,7 @@
 Each has a process of its own: its memory is its own, and its death takes no other run with it.
 """
 
+import functools
 import multiprocessing
 import os
 import signal
@@ -19,13 +20,13 @@ from edgefed.experiments.sweep_file import Sweep
 from edgefed.experiments.trials import Recipe, Trial, blaming
 from edgefed.simulation.in_process import simulate_in_process
 from edgefed.simulation.scenario import Scenario
-from edgefed_common.data import Table, hold_out
+from edgefed_common.data import Survey, Table, hold_out
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_common.schema import Schema
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_models import layers
 from edgefed_models.toolchain import KerasToolchain
-from edgefed_server.schema import agree_schema
+from edgefed_server.lineage import lineage_of
+from edgefed_server.schema import agree_with_model
 from edgefed_server.training import read_server_file
 
 Outcome = tuple[Trial, str | None]
@@ -46,17 +47,20 @@ def check_simulations(sweep: Sweep, trials: Sequence[Trial]) -> None:
             clients = len(settings.devices or sizes[key])
             if (needed := max(settings.min_clients, settings.quorum or 0)) > clients:
                 raise InputError(f"min_clients or quorum asks for {needed} of {clients} clients")
-    schemas: dict[Table, Schema] = {}
+    surveys: dict[Table, dict[str, Survey]] = {}
+    toolchain = KerasToolchain()
     for trial in {
         (id(t.table), t.recipe.settings.model): t for t in trials if not t.start
     }.values():
         settings, table = trial.recipe.settings, _table_of(trial)
         with blaming(sweep, trial.point):
-            if table not in schemas:
-                schemas[table] = agree_schema({table.name: hold_out(table).survey()}).schema
-            if "model" in trial.recipe.sha256 and settings.model.endswith("/model.keras"):
+            if lineage_of(settings.model):
                 continue  # A run's model brings a schema of its own.
-            architecture = KerasToolchain().describe(settings, schemas[table])
+            if table not in surveys:
+                surveys[table] = {table.name: hold_out(table).survey()}
+            demands_on = functools.partial(toolchain.demands, settings)
+            schema = agree_with_model(surveys[table], settings.max_weight_ratio, demands_on).schema
+            architecture = toolchain.describe(settings, schema)
             if unsupported := layers.unsupported(architecture, training=True):
                 raise InputError(f"no plan can train {', '.join(unsupported)}; replace that")
 

@@ -14,6 +14,7 @@ from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError
 from edgefed_common.settings import Settings, parse_settings
 from edgefed_models.catalogue import check_model
+from edgefed_models.keras_file import SUFFIXES
 from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.training import Host, start_session
@@ -33,7 +34,7 @@ def read_run_config(config: Mapping[str, Any]) -> tuple[Settings, DataOptions, R
     values = given_values(config)
     output, options = take(values, _Output, _SOURCE), take_data_options(values, _SOURCE)
     for key in ("test_data", "public_data", "model"):
-        if key in values and (key != "model" or str(values[key]).endswith(".keras")):
+        if key in values and (key != "model" or str(values[key]).endswith(SUFFIXES)):
             values[key] = absolute(key.replace("_", "-"), str(values[key]))
     settings = parse_settings(values)
     check_model(settings.model)

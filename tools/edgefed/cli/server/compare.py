@@ -12,7 +12,7 @@ from edgefed_common.settings import absolute_paths
 
 
 @click.command()
-@click.option("--model", metavar="NAME|FILE.keras", help="The model.  [default: bean-cnn]")
+@click.option("--model", metavar="NAME|FILE", help="The model.  [default: bean-cnn]")
 @click.option("--batch-size", metavar="N", help="Rows in a training step.  [default: 32]")
 @click.option("--optimizer", metavar="NAME", help="sgd, momentum or adam.  [default: sgd]")
 @click.option("--dataset", metavar="NAME", help="Which of the devices' named data sets to use.")

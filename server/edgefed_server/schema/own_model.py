@@ -1,0 +1,89 @@
+"""The schema for a user's model, which may have room for constant columns, or scale its input."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefed_common.data import Survey
+from edgefed_common.data.table import fit_columns
+from edgefed_common.schema import Schema
+from edgefed_common.toolchain import Demands, RowShapeError
+from edgefed_common.wording import quoted
+from edgefed_server.events import Notices
+from edgefed_server.schema.agreement import Agreement, agree_schema
+
+_NEAR = 3.0
+_FOREIGN = 10.0
+_LEAST_SPREAD = 0.01
+_KEPT = "the model scales its input itself, and keeps that as a layer after the fleet's scaling"
+
+
+def agree_with_model(
+    surveys: Mapping[str, Survey],
+    max_weight_ratio: float,
+    demands_on: Callable[[Schema], Demands | None],
+) -> Agreement:
+    """`agree_schema`, for a model that continues no run."""
+    agreement, demands = agree_schema(surveys, None, max_weight_ratio), None
+    if agreement.constant:
+        whole = agree_schema(surveys, None, max_weight_ratio, keep_constant=True)
+        with suppress(RowShapeError):
+            if demands := demands_on(whole.schema):
+                agreement = whole
+    if not (demands := demands or demands_on(agreement.schema)):
+        return agreement
+    notices = dict(agreement.notices)
+    notices |= dict.fromkeys(demands.notices, "warning")
+    schema = agreement.schema
+    if demands.scale:
+        taking_part = [survey for name, survey in surveys.items() if name not in agreement.left_out]
+        schema = _with_own_scaling(agreement, demands, _has_gaps(taking_part, schema), notices)
+    elif demands.scales:
+        notices[_KEPT] = "note"
+    return replace(agreement, schema=schema, notices=notices)
+
+
+def _has_gaps(surveys: list[Survey], schema: Schema) -> NDArray[np.bool_]:
+    present = [np.take(s.present, fit_columns(s.features, s.shape, schema)) for s in surveys]
+    return np.asarray(np.min(present, axis=0) < 1)
+
+
+def _with_own_scaling(
+    agreement: Agreement, demands: Demands, gaps: NDArray[np.bool_], notices: Notices
+) -> Schema:
+    """The model's scaling replaces the fleet's only if it can do the schema's other work too.
+
+    A missing cell counts as the schema's mean, and its scale says which values are wild.
+    """
+    schema = agreement.schema
+    varies = ~np.isin(schema.features, agreement.constant)
+    offset, deviation = np.subtract(schema.mean, demands.mean), schema.scale * varies
+    shift, spread = offset / demands.scale, deviation / demands.scale
+    reach = np.maximum(np.abs(shift), spread)
+    odd_mean = varies & (np.abs(offset) > _NEAR * deviation)
+
+    def names(chosen: NDArray[np.bool_]) -> str:
+        return quoted([schema.features[column] for column in np.flatnonzero(chosen)])
+
+    if reach[worst := reach.argmax()] > _FOREIGN:
+        notices[
+            f"the model's own scaling does not suit {names(reach > _FOREIGN)}: it leaves "
+            f"{schema.features[worst]!r} at {shift[worst]:.3g} ± {spread[worst]:.3g}; if it was "
+            "made for other data, remove its first Normalization or Rescaling"
+        ] = "warning"
+    if ((reach > _NEAR) | (varies & (spread < _LEAST_SPREAD)) | (odd_mean & gaps)).any():
+        notices[_KEPT] = "note"
+        # Keras divides a constant column by 1e-7, a factor that no int8 layer could hold.
+        scale = np.where(varies, schema.scale, demands.scale)
+        return msgspec.structs.replace(schema, scale=tuple(scale.tolist()))
+    notices["the model scales its input itself, so that becomes the run's mean and scale"] = "note"
+    if odd_mean.any():
+        notices[
+            f"a missing cell in {names(odd_mean)} will count as the model's own mean, which is far "
+            "from the data's"
+        ] = "note"
+    return msgspec.structs.replace(schema, mean=demands.mean, scale=demands.scale)
