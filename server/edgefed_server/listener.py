@@ -8,6 +8,7 @@ counts as activity, so sending a byte now and then holds no place.
 
 import asyncio
 import errno
+import itertools
 import resource
 import socket
 import ssl
@@ -79,12 +80,13 @@ class Listener:
         await self._runner.cleanup()
 
     def stir(self) -> None:
-        self._stirred.set()
+        if self._spoken:
+            self._stirred.set()
 
     async def _accept(self, door: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         with door:
-            while True:
+            for count in itertools.count(1):
                 try:
                     connection, _ = await loop.sock_accept(door)
                 except OSError as error:
@@ -93,20 +95,28 @@ class Listener:
                     await asyncio.sleep(_RETRY_S)
                     continue
                 self.waiting[connection] = time.monotonic()
-                loop.add_reader(connection, self._hear, connection)
+                self._hear(connection)
                 while len(self.waiting) + len(self.served) > self._most:
                     if not self._drop_the_idlest(self._most * _TURNOVER_S, _SERVED_GRACE_S):
                         await asyncio.sleep(_RETRY_S)
-                if len(self.waiting) % 32 == 0:  # `sock_accept` does not yield while more come.
+                if count % 64 == 0:  # `sock_accept` does not yield while more come.
                     await asyncio.sleep(0)
 
     def _hear(self, connection: socket.socket) -> None:
-        asyncio.get_running_loop().remove_reader(connection)
-        with suppress(OSError):
-            if connection.recv(1, socket.MSG_PEEK):
-                self._spoken[connection] = None
-                return self.stir()
-        return self._turn_away(connection)
+        loop = asyncio.get_running_loop()
+        try:
+            has_spoken = bool(connection.recv(1, socket.MSG_PEEK))
+        except BlockingIOError:
+            loop.add_reader(connection.fileno(), self._hear, connection)
+            return
+        except OSError:
+            has_spoken = False
+        if has_spoken:
+            loop.remove_reader(connection.fileno())
+            self._spoken[connection] = None
+            self.stir()
+        else:
+            self._turn_away(connection)
 
     async def _serve_those_that_speak(self) -> None:
         while True:
@@ -145,7 +155,7 @@ class Listener:
         return True
 
     def _turn_away(self, connection: socket.socket) -> None:
-        asyncio.get_running_loop().remove_reader(connection)
+        asyncio.get_running_loop().remove_reader(connection.fileno())
         del self.waiting[connection]
         self._spoken.pop(connection, None)
         connection.close()

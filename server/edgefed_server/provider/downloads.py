@@ -70,6 +70,8 @@ async def _send(
     request: web.Request, status: int, body: bytes | memoryview, headers: dict[str, str]
 ) -> web.StreamResponse:
     """A piece at a time, or each client that does not read would hold a copy of the file."""
+    if len(body) <= _PIECE_BYTES:
+        return web.Response(status=status, body=bytes(body), headers=headers)
     response = web.StreamResponse(status=status, headers=headers)
     response.content_length = len(body)
     with suppress(ConnectionError):
