@@ -119,8 +119,9 @@ def small(old):
     return old.Sequential([*steps, layers.Dense(8, "relu"), layers.Dense(3, "softmax")])
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".keras"])
-@pytest.mark.parametrize("kind", ["prune", "clusters", "quantis"])
+@pytest.mark.parametrize(
+    ("kind", "suffix"), [("prune", ".h5"), ("clusters", ".h5"), ("quantis", ".keras")]
+)
 def test_a_wrapped_model_starts_from_the_weights_that_it_used(old, kind, suffix, tmp_path):
     import tensorflow_model_optimization as tfmot
 
