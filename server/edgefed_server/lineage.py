@@ -53,6 +53,8 @@ def lineage_of(model: str) -> Lineage | None:
     folder = path.parent if path.with_name(SCHEMA).is_file() else path.resolve().parent
     if not (folder / SCHEMA).is_file():
         return None
+    if (folder / KERAS).is_file() and _layers(folder / KERAS) != _layers(path):
+        return None  # Another model, which merely lies in a run's folder.
     try:
         schema = RunFolder(folder).schema()
     except DamagedError:
@@ -75,6 +77,14 @@ def _inside(path: Path) -> Lineage | None:
         raise InputError(f"{path} is damaged ({error}); copy it again") from None
     check_format(path, lineage.format, RUN_FORMAT)
     return lineage
+
+
+def _layers(path: Path) -> list[str] | None:
+    """Their kinds, in order. The toolchain names what is wrong with a file that has none."""
+    with suppress(Exception), zipfile.ZipFile(path) as archive, archive.open("config.json") as file:
+        config = msgspec.json.decode(file.read(_MOST_BYTES))
+        return [layer["class_name"] for layer in config["config"]["layers"]]
+    return None
 
 
 def _privacy_in(folder: Path) -> PrivacyResult | None:

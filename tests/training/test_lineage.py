@@ -10,6 +10,7 @@ import pytest
 
 from edgefed_common.data import table_from_arrays
 from edgefed_server.events import RoundDone
+from edgefed_server.lineage import lineage_of
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.registry.runs import model_of_run
 from edgefed_server.registry.versions import manifest
@@ -128,3 +129,12 @@ def test_the_noise_is_the_same_whether_or_not_a_device_turns_up(table, tmp_path)
     everyone = size("all", ())
     assert size("half", ("client-0", "client-3")) == pytest.approx(everyone, rel=0.15)
     assert size("stated", (), dp_population=8) == pytest.approx(everyone / 2, rel=0.15)
+
+
+def test_another_model_in_a_runs_folder_does_not_continue_it(table, tmp_path):
+    for name in ("bean-cnn", "mlp"):
+        Harness(table, tmp_path / name).run(rounds=1, model=name)
+        as_released(tmp_path / name)
+    other = shutil.copy(tmp_path / "mlp/model.keras", tmp_path / "bean-cnn/mine.keras")
+    copy = shutil.copy(tmp_path / "bean-cnn/model.keras", tmp_path / "bean-cnn/copy.keras")
+    assert (lineage_of(other), lineage_of(copy).schema.shape) == (None, (6,))

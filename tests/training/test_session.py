@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from edgefed_common import messages
+from edgefed_common.data import read_table
 from edgefed_common.errors import EdgefedError
 from edgefed_common.messages import CalibrateReply, ScoreReply, TrainReply
 from edgefed_common.tensors import Tensor
@@ -235,3 +236,10 @@ def test_only_a_simulation_takes_its_noise_from_the_seed(table, tmp_path, simula
     assert len(models) == (1 if simulated else 2)
     assert any("drown" in notice for notice in summary.notices)
     assert summary.privacy.unprotected_statistics
+
+
+@pytest.mark.slow
+def test_a_few_blocks_of_a_log_do_not_pick_an_early_round_by_chance(shared_data, tmp_path):
+    log = read_table(shared_data / "room-occupancy" / "Occupancy_Estimation.csv")
+    summary = Harness(log, tmp_path, clients=1).run(model="mlp", rounds=50, early_stop_window=5)
+    assert summary.best_round > 15 and summary.test_accuracy["float32"] > 0.96

@@ -23,7 +23,8 @@ FAR_DEVIATIONS = 50.0
 class LocalData:
     """One device's rows for one training session."""
 
-    def __init__(self, training: Table, held_out: Table) -> None:
+    def __init__(self, training: Table, held_out: Table, in_blocks: bool) -> None:
+        self._in_blocks = in_blocks
         self._training = training
         self._held_out = held_out
         self._survey: Survey | None = None
@@ -32,7 +33,7 @@ class LocalData:
 
     def survey(self) -> Survey:
         if self._survey is None:
-            self._survey = survey_of(self._training, len(self._held_out))
+            self._survey = survey_of(self._training, len(self._held_out), self._in_blocks)
         return self._survey
 
     def training(self, schema: Schema) -> Rows:
@@ -89,7 +90,7 @@ def hold_out(table: Table, options: DataOptions = DEFAULT_OPTIONS) -> LocalData:
             else:
                 held[part] = in_block(table.places[table.positions[part]], share)
     held[:1] = False  # Even a device with one row has something to train on.
-    return LocalData(table.subset(~held), table.subset(held))
+    return LocalData(table.subset(~held), table.subset(held), rule != "random")
 
 
 def _lots(values: Floats, ordinals: NDArray[Any]) -> NDArray[Any]:

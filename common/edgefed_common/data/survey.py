@@ -41,13 +41,15 @@ class Survey(msgspec.Struct, frozen=True):
     """The label column's name. None if no named column holds the labels, or from a 0.1.0 agent."""
     label_given: bool = False
     """Whether the user chose the label with --label. Otherwise the reader did."""
+    in_blocks: bool = False
+    """The held-out rows are runs of neighbours, and so say less than their number would."""
 
     @property
     def rows(self) -> int:
         return self.training_rows + self.held_out_rows
 
 
-def survey_of(training: Table, held_out_rows: int) -> Survey:
+def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:
     """Chunks are merged as in Chan, Golub and LeVeque (1979), which loses nothing to a big mean."""
     width = len(training.features)
     count, mean, squares, nonzero, logs = np.zeros((5, width))
@@ -79,6 +81,7 @@ def survey_of(training: Table, held_out_rows: int) -> Survey:
         shape=training.shape,
         training_rows=len(training),
         held_out_rows=held_out_rows,
+        in_blocks=in_blocks,
         class_counts=training.class_counts,
         present=tuple((count / max(cells, 1)).tolist()),
         mean=tuple(mean.tolist()),

@@ -28,7 +28,7 @@ _DIVERGED_LOSS = 25.0
 """So many times the starting model's loss, or that of guessing if that is higher."""
 _TOLERATED_LOSS = 0.05
 _TOLERATED_ACCURACY = 0.02
-"""What one device's gain may cost the others. The loss is a share of guessing's."""
+"""Differences that are too small to insist on. The loss is a share of guessing's."""
 
 
 def judge(state: State, outcome: RoundOutcome, by_scores: bool) -> State:
@@ -42,15 +42,19 @@ def judge(state: State, outcome: RoundOutcome, by_scores: bool) -> State:
     if not outcome.cohort.compression.complete(number):
         return state
     verdicts, best, guess = outcome.deciding_verdicts(), state.best, outcome.cohort.task.guess_loss
-    if not (best and by_scores and settings.select == "best") or is_better(
-        verdicts, best.verdicts, guess
-    ):
+    surveys = [member.survey for member in outcome.cohort.members.values()]
+    coarse = not settings.test_data and 2 * sum(s.in_blocks for s in surveys) > len(surveys)
+    choosing = best and by_scores and settings.select == "best"
+    if not (best and choosing) or is_better(verdicts, best.verdicts, guess):
         state = replace(state, best=Best(number, state.model, verdicts))
+    elif coarse and verdicts and _too_close(_gains([best.verdicts], [verdicts], guess), guess):
+        # The lower loss stays the one to match, so that small steps down cannot add up.
+        state = replace(state, best=Best(number, state.model, best.verdicts))
     size = settings.early_stop_window
     if not (by_scores and size and number):
         return state
     state = replace(state, recent=(*state.recent, verdicts)[-2 * size :])
-    if window := check_window(state.recent, number, size, guess):
+    if window := check_window(state.recent, number, size, guess, coarse):
         state = replace(state, windows=(*state.windows, window))
         if window.worse and state.ending is None:
             rows = "the test data" if settings.test_data else "the clients' held-out rows"
@@ -76,7 +80,11 @@ def is_better(new: Verdicts, best: Verdicts, guess_loss: float) -> bool:
 
 
 def check_window(
-    recent: Sequence[Verdicts], round_number: int, size: int, guess_loss: float
+    recent: Sequence[Verdicts],
+    round_number: int,
+    size: int,
+    guess_loss: float,
+    coarse: bool = False,
 ) -> Window | None:
     """Every `size`th round, the means of the last `size` rounds and of those before them."""
     if size == 0 or round_number % size or len(recent) < 2 * size:
@@ -86,8 +94,14 @@ def check_window(
         return None
     judges = _common(rounds)
     before, after = (_mean(part, judges).tolist() for part in (rounds[:size], rounds[size:]))
-    worse = max(_gains(rounds[:size], rounds[size:], guess_loss)) < 0
+    gains = _gains(rounds[:size], rounds[size:], guess_loss)
+    worse = max(gains) < 0 and not (coarse and _too_close(gains, guess_loss))
     return Window(round_number, after[0], after[1], before[0], before[1], worse)
+
+
+def _too_close(gains: tuple[float, float], guess_loss: float) -> bool:
+    """Whether a few blocks of a log cannot tell two rounds apart."""
+    return gains[0] > -_TOLERATED_LOSS * guess_loss and gains[1] > -_TOLERATED_ACCURACY
 
 
 def _gains(
