@@ -42,6 +42,7 @@ class Plan(msgspec.Struct, frozen=True):
     dropouts: tuple[Dropout, ...] = ()
     unsupported: tuple[str, ...] = ()
     """The layers that no plan can train. If there are any, only the Keras engine trains."""
+    loss: str = "cross_entropy"
 
     def to_bytes(self) -> bytes:
         return _HEADER.pack(_MAGIC, _VERSION) + zlib.compress(msgspec.msgpack.encode(self))

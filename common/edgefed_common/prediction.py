@@ -8,7 +8,7 @@ from typing import TextIO
 
 import numpy as np
 
-from edgefed_common.data import DataOptions, read_table
+from edgefed_common.data import DataOptions, csv_cell, read_table
 from edgefed_common.data.holdout import FAR_DEVIATIONS
 from edgefed_common.layout import Floats
 from edgefed_common.litert import classify
@@ -31,7 +31,7 @@ def write_predictions(
     chunks = table.scaled(schema)
     writer.writerow(task.columns)
     for chunk in probabilities(model, schema, chunks):
-        writer.writerows(task.decode(chunk))
+        writer.writerows(task.decode(chunk, csv_cell))
 
 
 def probabilities(model: bytes, schema: Schema, chunks: Iterator[Floats]) -> Iterator[Floats]:

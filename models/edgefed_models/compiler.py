@@ -40,6 +40,7 @@ def compile_plan(blueprint: Blueprint, optimizer: Optimizer, batch_size: int) ->
         layout=architecture.layout,
         row_shape=architecture.input_shape,
         classes=architecture.nodes[-1].shape[0],
+        loss=architecture.loss,
         optimizer=optimizer,
         batch_size=batch_size,
         evaluate=blueprint.converted or _evaluation_graph(architecture),

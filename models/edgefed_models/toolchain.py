@@ -11,6 +11,7 @@ from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
+from edgefed_common.tasks import task_of
 from edgefed_common.toolchain import Compiled, Demands, FloatFiles, Ranges
 from edgefed_models import compiler, export, keras_file, layers
 from edgefed_models.architecture import Architecture, Blueprint
@@ -115,6 +116,7 @@ def _job(settings: Settings, schema: Schema, extend: bool) -> Describe:
         classes=len(schema.classes),
         vocabulary=schema.vocabulary,
         extend=extend,
+        loss=task_of(schema).loss,
     )
 
 

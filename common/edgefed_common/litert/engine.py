@@ -10,6 +10,7 @@ from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.litert.runtime import PlanGraph, padded
 from edgefed_common.plan import NEXT, Plan
+from edgefed_common.tasks import TARGETS
 
 
 class LiteRtEngine:
@@ -87,11 +88,10 @@ class LiteRtEngine:
         """Cut a chunk into as few invocations as the plan's graphs allow."""
         plan, count = self._plan, len(chunk.labels)
         rows = count + -count % plan.batch_size
-        targets = np.zeros((rows, plan.classes), np.float32)
-        targets[np.arange(count), chunk.labels] = chunk.row_weights
+        targets = TARGETS[plan.loss](chunk.labels, chunk.row_weights, plan.classes)
         inputs = {
             "x": padded(chunk.x, rows),
-            "targets": targets,
+            "targets": padded(targets, rows),
             "present": padded(np.ones(count, np.float32), rows),
             "keep": padded(chunk.keep, rows),
         }

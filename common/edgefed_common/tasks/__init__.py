@@ -4,7 +4,10 @@ from edgefed_common.schema import Schema
 from edgefed_common.tasks.classification import Classification
 from edgefed_common.tasks.task import Outputs, Score, Tally, Task
 
-__all__ = ["Outputs", "Score", "Tally", "Task", "task_of"]
+__all__ = ["TARGETS", "Outputs", "Score", "Tally", "Task", "task_of"]
+
+TARGETS = {task.loss: task.targets for task in (Classification,)}
+"""By the loss, which is all that a plan says of its task."""
 
 
 def task_of(schema: Schema) -> Task:

@@ -2,14 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from edgefed_common.data import csv_cell
-from edgefed_common.engine import Rows, chunks
+from edgefed_common.engine import Labels, Rows, chunks
 from edgefed_common.layout import Floats
 from edgefed_common.tasks.task import Outputs, Score, Tally
 from edgefed_common.wording import plural, quoted
@@ -28,12 +27,19 @@ _ENOUGH_CLASS_ROWS = 5
 class Classification:
     """Fits `Task`."""
 
+    loss = "cross_entropy"
     columns: tuple[str, ...] = ("prediction", "confidence")
 
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes = classes
         self.guess_loss = math.log(len(classes))
         self._row_bound = math.log(_SURPRISE * len(classes))
+
+    @staticmethod
+    def targets(labels: Labels, row_weights: Floats, outputs: int) -> Floats:
+        targets = np.zeros((len(labels), outputs), np.float32)
+        targets[np.arange(len(labels)), labels] = row_weights
+        return targets
 
     def of_file(self, tflite: bytes) -> Outputs:
         from edgefed_common.litert import classify  # Reading a score needs no runtime.
@@ -133,8 +139,8 @@ class Classification:
         }
         return replace(tally * (sum(cells.values()) / max(tally.rows, 1)), cells=cells)
 
-    def decode(self, answers: Floats) -> Iterator[tuple[str, ...]]:
-        labels = [csv_cell(name) for name in self._classes]
+    def decode(self, answers: Floats, escape: Callable[[str], str]) -> Iterator[tuple[str, ...]]:
+        labels = [escape(name) for name in self._classes]
         return ((labels[row.argmax()], f"{row.max():.4f}") for row in answers)
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import msgspec
 
-from edgefed_common.engine import Rows
+from edgefed_common.engine import Labels, Rows
 from edgefed_common.layout import Floats
 
 Outputs = Callable[[Floats], Floats]
@@ -54,10 +54,16 @@ class Score(msgspec.Struct, frozen=True):
 
 
 class Task(Protocol):
+    loss: str
+    """A row of `edgefed_models.losses`, which also gives the output layer."""
     columns: tuple[str, ...]
     """The header of `predict`."""
     guess_loss: float
     """The mean loss of a model that knows nothing."""
+
+    @staticmethod
+    def targets(labels: Labels, row_weights: Floats, outputs: int) -> Floats:
+        """What a plan's loss compares these rows' outputs with."""
 
     def of_file(self, tflite: bytes) -> Outputs: ...
 
@@ -83,5 +89,5 @@ class Task(Protocol):
     def unique_part(self, tally: Tally, others: Tally) -> Tally:
         """The rows of a kind that the others lack."""
 
-    def decode(self, answers: Floats) -> Iterator[tuple[str, ...]]:
-        """From an exported file's outputs to the cells under `columns`."""
+    def decode(self, answers: Floats, escape: Callable[[str], str]) -> Iterator[tuple[str, ...]]:
+        """From an exported file's outputs to the cells under `columns`. Users' text is escaped."""

@@ -23,7 +23,7 @@ from edgefed_server.training.checkpoint import Checkpoint
 from edgefed_server.training.cohort import Cohort
 from edgefed_server.training.evaluation import Evaluator, tallies
 from edgefed_server.training.host import Candidate, Host
-from edgefed_server.training.recording import RoundOutcome, record_round
+from edgefed_server.training.outcome import RoundOutcome, record_round
 from edgefed_server.training.screening import Update
 from edgefed_server.training.setup import prepare
 from edgefed_server.training.state import Halt, State

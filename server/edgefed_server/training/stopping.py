@@ -19,7 +19,7 @@ from edgefed_common.wording import listed
 from edgefed_server.compression import Compression
 from edgefed_server.records import Window
 from edgefed_server.scores import fleets_largest
-from edgefed_server.training.recording import RoundOutcome
+from edgefed_server.training.outcome import RoundOutcome
 from edgefed_server.training.screening import LOSS_NOT_FINITE, NOT_FINITE, Update
 from edgefed_server.training.state import Best, Ending, Halt, State, Verdicts
 from edgefed_server.training.transport import Answers
