@@ -84,6 +84,7 @@ SAVED = {
     "negative in brackets": CLEAN.replace("-0.75", "(0.75)"),
     "typographic minus": CLEAN.replace("-0.75", "\u22120.75"),
     "label in another case": CLEAN.replace("7300,idle", "7300, IDLE "),
+    "label in wide letters": CLEAN.replace("7300,idle", "7300,\uff49\uff44\uff4c\uff45"),
     "label in colour": CLEAN.replace("7300,idle", "7300,\x1b[32midle\x1b[0m"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},

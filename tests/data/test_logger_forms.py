@@ -63,6 +63,8 @@ FORMS = {
         motion("{x};{y};{z};{label};;,", "ax;ay;az;label;;,,,\n", ";;;;;,,,\n").replace(".", ","),
         AXES,
     ),
+    "C strings": (motion(ROW + "\0", HEADER), AXES),
+    "a row of totals": (motion("2024-03-01," + ROW, "date," + HEADER, "Total,5,540,3,\n"), AXES),
     "wavelengths": (motion(ROW, "410,435,460,fruit\n"), BANDS),
     "wavelengths after the label": (motion("{label},{x},{y},{z}", "fruit,410,435,460\n"), BANDS),
     "wavenumbers": (motion(ROW, "4000.5,3998,3995.5,oil\n"), ("4000.5", "3998", "3995.5")),

@@ -57,6 +57,14 @@ def test_a_frame_to_classify_is_read_as_one_to_train_on():
     assert x.tolist() == [[1.5, 1], [0, 0], [0, 0]]
 
 
+def test_a_frame_without_names_is_classified_by_position_whatever_it_holds():
+    frame = pd.DataFrame({0: range(30), 1: np.nan})
+
+    (x,) = given_data.rows_to_classify(frame, unscaled("ab", "xy"), DataOptions())
+
+    assert x.tolist() == [[n, 0] for n in range(30)]
+
+
 def test_an_index_of_times_makes_a_frame_a_log():
     assert table_from_frame(FRAME.set_index("when")).timed
 

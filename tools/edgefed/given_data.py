@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from edgefed import datasets
 from edgefed_common.data import DataOptions, Table, read_table, table_from_arrays
+from edgefed_common.data.formats.typed import frame_names
+from edgefed_common.data.names import match_columns
 from edgefed_common.data.read import table_from_frame
 from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
@@ -38,9 +40,15 @@ def table_to_train_on(data: Any, y: Any, options: DataOptions, group_by: str | N
 def rows_to_classify(x: Any, schema: Schema, options: DataOptions) -> Iterator[Floats]:
     if isinstance(x, str | os.PathLike):
         return read_table(os.fspath(x), options, schema=schema).scaled(schema)
-    if hasattr(x, "to_csv") and hasattr(x, "columns") and len(schema.shape) == 1:
-        return table_from_frame(x, options, schema=schema).scaled(schema)
-    if (*np.shape(x)[1:], 1) == schema.shape:
+    if hasattr(x, "columns"):
+        try:
+            x = x.iloc[:, match_columns(frame_names(x), schema.features)]
+        except InputError as error:
+            raise InputError(f"the DataFrame {error}") from None
+        if any(dtype.kind not in "biuf" for dtype in x.dtypes):  # Such as "on" and "off"
+            named = x.set_axis(list(schema.features), axis=1)
+            return table_from_frame(named, options, schema=schema).scaled(schema)
+    elif (*np.shape(x)[1:], 1) == schema.shape:
         x = np.expand_dims(x, -1)
     if np.shape(x)[1:] != schema.shape:
         raise InputError(f"x has shape {np.shape(x)}, and the model takes rows of {schema.shape}")

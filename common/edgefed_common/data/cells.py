@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefed_common.data.limits import MAX_VALUE
+from edgefed_common.data.names import FULL_WIDTH
 from edgefed_common.data.notes import Blemish, Notes
 
 NO_LABEL = frozenset({"", "?", "nan", "null", "n/a", "na", "#n/a", "<na>", "\\n"})
@@ -37,11 +38,7 @@ _PLAIN = {
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 _NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
-_TYPOGRAPHY = {
-    0x2212: "-",
-    0x200B: "",
-    **{wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)},
-}
+_TYPOGRAPHY: dict[int, int | str] = {0x2212: "-", 0x200B: "", **FULL_WIDTH}
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _MOMENT = re.compile(

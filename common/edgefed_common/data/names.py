@@ -16,6 +16,7 @@ _SCIENTIFIC = re.compile(r"-?\d\.\d{6,}e\+0\d", re.ASCII)
 _INVISIBLE = re.compile(
     r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f-\x9f\ufeff\u200b\u200e\u200f\u2060\ud800-\udfff\uffff]"
 )
+FULL_WIDTH = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 _POSITIONAL = re.compile(r"column_\d+")
 
 
@@ -50,7 +51,8 @@ def _unscientific(text: str) -> str:
 
 def fold(name: str) -> str:
     """Names with the same fold are the same name."""
-    return _unscientific(" ".join(unicodedata.normalize("NFC", name).casefold().split()))
+    narrow = name if name.isascii() else unicodedata.normalize("NFC", name).translate(FULL_WIDTH)
+    return _unscientific(" ".join(narrow.casefold().split()))
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -16,6 +16,7 @@ class Blemish(Enum):
 
     TITLE = "line", "passed over {count} above the table"
     UNITS = "line", "passed over {count} of units below the header"
+    TOTALS = "line", "passed over {count} of totals"
     COMMENT = "line", "passed over {count} of comment"
     OTHER_FORM = "line", "passed over {count} of another form than the rest"
     UNFINISHED = "line", "passed over {count} without a line end, perhaps still being written"

@@ -30,7 +30,7 @@ _COMPARED_ROWS = 200
 
 
 def is_like_units(row: list[str]) -> bool:
-    return all(_UNIT.fullmatch(cell.strip()) for cell in row)
+    return all(len(cell) < 40 and _UNIT.fullmatch(cell.strip()) for cell in row)
 
 
 class Body:

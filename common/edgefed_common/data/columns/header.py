@@ -26,6 +26,7 @@ _UNIT_ROWS = 3
 _COMMENT_MARK = re.compile(r"\s*(?:#+(?![A-Z/0]+[!?]|N/A)|//|% )\s*")
 _PROSE = re.compile(r"a[nt]|and|by|for|from|i[ns]|o[fn]|the|to|with|.*[:=](?:\d.*)?", re.I)
 _MESSAGE = re.compile(r".*(?:\d{3}|[:=!])|[^(\[]*[a-z] [a-z]|(?:WARN|WARNING|ERROR|INFO|DEBUG)$")
+_NUMBERS_DOUBT = "was taken as its header, though it holds numbers"
 _STRAY_ROWS = 3
 """So many titles may pass for rows. Below more, a line of words must look like a header."""
 
@@ -120,11 +121,8 @@ class _HeaderSearch:
         above = self.names(self.first - 1) if self.first else []
         if len(above) > 2 and all(map(is_word, above)) and self._may_name(self.first - 1, above):
             return self.first - 1, ""  # Of the wrong width
-        commented = (
-            self.first and len(above) == self.body.width and self._is_comment(self.first - 1)
-        )
-        if commented and (self._is_expected(above) or self.body.is_led_by_number_names(above)):
-            return self.first - 1, ""
+        if self.first and len(above) == self.body.width and self._heads_with_numbers(above):
+            return self.first - 1, "" if self._is_expected(above) else _NUMBERS_DOUBT
         return self._number_header(self._rows[self.first])
 
     def _number_header(self, row: list[str]) -> tuple[int | None, str]:
@@ -132,17 +130,13 @@ class _HeaderSearch:
         counted = [cell.strip() for cell in row if is_number(cell)]
         fractions = any("." in cell or "," in cell for cells in self.body.late for cell in cells)
         counting = counted == list(map(str, range(max(len(counted), 2 if fractions else 5))))
-        if (counting or self._is_expected(row)) and not self.body.shares_a_text(row):
-            return self.first, ""
-        if self._features and self._features <= {fold(tidy(cell)) for cell in row}:
+        if self._names_features(row) or (
+            (counting or self._is_expected(row)) and not self.body.shares_a_text(row)
+        ):
             return self.first, ""
         if (named := self.body.is_led_by_number_names(row)) is None:
             return None, "was read as a row; if it is a header, name its label column with --label"
-        return (
-            (self.first, "was taken as its header, though it holds numbers")
-            if named
-            else (None, "")
-        )
+        return (self.first, _NUMBERS_DOUBT) if named else (None, "")
 
     def _is_comment(self, index: int) -> bool:
         return self.names(index) is not self._rows[index]
@@ -175,7 +169,13 @@ class _HeaderSearch:
     def _is_expected(self, row: Sequence[str]) -> bool:
         """Whether a row names the label, or all that the model takes."""
         names = {fold(tidy(cell)) for cell in row if not is_number(cell)}
-        return bool(names & self._labels or (self._features and self._features <= names))
+        return bool(names & self._labels) or self._names_features(row)
+
+    def _names_features(self, row: Sequence[str]) -> bool:
+        return bool(self._features) and self._features <= {fold(tidy(cell)) for cell in row}
+
+    def _heads_with_numbers(self, row: list[str]) -> bool:
+        return self._is_expected(row) or bool(self.body.is_led_by_number_names(row))
 
     def _may_name(self, index: int, row: list[str]) -> bool:
         """False for what is more likely a failed reading, a sentence or a logger's message."""

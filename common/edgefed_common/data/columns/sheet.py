@@ -20,6 +20,9 @@ from edgefed_common.data.reading import ReadSpec
 from edgefed_common.errors import InputError
 
 _CHUNK_CELLS = 1 << 14
+_TOTALS = {
+    case(word) for word in ("total", "totals", "sum") for case in (str, str.title, str.upper)
+}
 _COMMENT_MARKS = {"#", "/", "%"}
 
 
@@ -128,11 +131,13 @@ class _RowFilter:
         self._names = list(map(fold, sheet.header.names))
         self._named = not are_positional(sheet.header.names)
         self._below_header = True
+        firsts = [row[0] for row in sheet.sample]
+        self._totals = {word for word in _TOTALS if self._predicting and firsts.count(word) < 2}
 
     def rows(self, found: Iterator[Record]) -> Iterator[Record]:
         header = self._header
         width, probe = len(header.names), self._features[0]
-        above = max(header.skipped, default=0)
+        name, above = header.names[probe], max(header.skipped, default=0)
         if header.skipped:
             self._notes.count(Blemish.TITLE, header.skipped[0], count=len(header.skipped))
         for line, cells in found:
@@ -141,12 +146,9 @@ class _RowFilter:
                 continue
             # Nearly every row passes this test, which is cheaper than the full one.
             cell = cells[probe] if len(cells) == width and not self._below_header else ""
-            plain = (
-                cell[-1:].isdigit()
-                and cell[0] in "-+.0123456789"
-                and cells[0][:1] not in _COMMENT_MARKS
-            )
-            if (plain and cell != header.names[probe]) or self._is_row(line, cells):
+            plain = cell[-1:].isdigit() and cell[0] in "-+.0123456789" and cell != name
+            usual = plain and cells[0][:1] not in _COMMENT_MARKS and cells[0] not in self._totals
+            if usual or self._is_row(line, cells):
                 self._below_header = False
                 yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
 
@@ -166,6 +168,8 @@ class _RowFilter:
             return Blemish.UNITS
         if is_comment(cells[0]):
             return Blemish.COMMENT
+        if cells[0] in self._totals:
+            return Blemish.TOTALS
         features = (cells[place] for place in self._features if place < len(cells))
         if not (self._predicting and len(cells) == width) and not any(map(is_number, features)):
             return Blemish.NO_NUMBERS

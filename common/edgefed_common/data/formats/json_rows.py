@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,9 +30,7 @@ def object_rows(lines: Iterable[str], notes: Notes) -> Iterator[KeyedRow]:
     for number, line in enumerate(lines, 1):
         if found := _OBJECT_LINE.match(line):
             try:
-                text = found[2].rstrip().rstrip(",")
-                # MicroPython's print writes a dict with single quotes.
-                cells = _flat(ast.literal_eval(text) if text[1] == "'" else json.loads(text))
+                cells = _flat(_parsed(found[2].rstrip().rstrip(",")))
             except (ValueError, RecursionError, SyntaxError, TypeError, MemoryError):
                 notes.count(Blemish.BAD_JSON, number)
                 yield number, None
@@ -39,6 +38,14 @@ def object_rows(lines: Iterable[str], notes: Notes) -> Iterator[KeyedRow]:
                 yield number, {"topic": found[1], **cells} if found[1] else cells
         elif line.strip():
             yield number, {}
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # MicroPython prints single quotes, and a sketch may leave a last comma.
+        with warnings.catch_warnings(action="ignore"):
+            return dict(ast.literal_eval(text))
 
 
 def document_rows(file: DataFile, encoding: str | None) -> Iterator[KeyedRow] | None:

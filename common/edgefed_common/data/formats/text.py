@@ -15,6 +15,8 @@ from edgefed_common.data.notes import Blemish, Notes
 from edgefed_common.errors import InputError
 
 _UNDECODED = re.compile("[\udc00-\udcff]+")
+_PADDING = re.compile(r"(?<=[^\0])\0{1,32}(?=[,;\t\n])")
+"""The end of a C string or of a fixed-width cell. A power cut leaves longer runs."""
 
 
 def _escape(error: UnicodeError) -> tuple[str, int]:
@@ -50,7 +52,7 @@ def lines_of(file: DataFile, encoding: str | None, notes: Notes) -> Generator[st
     number, utf8_lead = 1, 0
     with open_text(file, encoding) as text:
         for line in iter(partial(text.readline, MAX_LINE_CHARACTERS), ""):
-            if "\0" in line:
+            if "\0" in line and "\0" in (line := _PADDING.sub("", line)):
                 notes.count(Blemish.NUL, number)
                 # What came before them was cut short; a logger that restarts appends a whole row.
                 if not (line := line.rpartition("\0")[2]):

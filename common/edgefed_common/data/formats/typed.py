@@ -8,7 +8,7 @@ from typing import Any
 from edgefed_common.data.cells import Cells, cell_of
 from edgefed_common.data.formats.files import check_expansion, decoding
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_ROWS
-from edgefed_common.data.names import positional_name
+from edgefed_common.data.names import positional_name, tidy
 from edgefed_common.errors import InputError
 
 _BATCH_CELLS = 1 << 16
@@ -23,8 +23,7 @@ class TypedColumns:
 
 def frame_columns(frame: Any) -> TypedColumns:
     """A pandas DataFrame, whose index counts only if it holds times."""
-    # pandas numbers the columns that were given no names.
-    names = [positional_name(n) if name == n else _title(name) for n, name in enumerate(frame)]
+    names = frame_names(frame)
     columns = [frame.iloc[:, place] for place in range(len(names))]
     if frame.index.dtype.kind in "Mm" and (time := str(frame.index.name or "index")) not in names:
         names.append(time)
@@ -43,8 +42,12 @@ def frame_columns(frame: Any) -> TypedColumns:
     return TypedColumns(names, parts)
 
 
-def _title(name: Any) -> str:
-    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+def frame_names(frame: Any) -> list[str]:
+    """pandas numbers the columns that were given no names."""
+    titles = (" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame)
+    return [
+        positional_name(n) if title == n else tidy(str(title)) for n, title in enumerate(titles)
+    ]
 
 
 def parquet_columns(path: Path) -> TypedColumns:
