@@ -43,6 +43,7 @@ class RoundDone(msgspec.Struct, frozen=True, tag=True):
     clients: list[ClientRecord]
     window: Window | None
     epsilon: float | None
+    """Of this training session alone, as its budget is."""
 
 
 class Finished(msgspec.Struct, frozen=True, tag=True):

@@ -116,7 +116,7 @@ def test_only_devices_that_scored_both_models_count(finish):
 def test_a_pinned_name_is_not_replaced_or_even_exported_for(finish, registry):
     registry.rollback("pets", to=1)
     outcome = finish(Devices().candidate(then=pytest.fail))
-    assert "version 2 is pinned" in outcome.reason
+    assert "--release" in outcome.reason
 
 
 def test_a_model_made_live_by_hand_meanwhile_is_not_replaced_unjudged(finish, registry):

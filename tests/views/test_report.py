@@ -220,3 +220,10 @@ def test_writing_a_report_leaves_no_heavy_import_behind(tmp_path):
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).strip() == b""
     assert (tmp_path / "report.html").exists()
+
+
+def test_a_run_that_did_not_learn_says_so_before_its_result(page, tmp_path):
+    said = ["the model did not learn", "a lesser note"]
+    show(page, make_run(tmp_path, notices=said, warnings=said[:1]))
+    assert said[0] in text(page, "main > section:first-child")
+    assert said[0] not in text(page, "#notices") and said[1] in text(page, "#notices")

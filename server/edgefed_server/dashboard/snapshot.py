@@ -20,6 +20,7 @@ class SessionView:
     waiting: Waiting | None = None
     rounds: list[RoundRecord] = field(default_factory=list)
     windows: list[Window] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     epsilon: float | None = None
     summary: Summary | None = None
@@ -65,10 +66,12 @@ def _progress(events: Iterable[Event]) -> SessionView:
                 progress.windows += [event.window] if event.window else []
                 progress.epsilon = event.epsilon
             case Notice():
-                progress.notices.append(event.text)
+                (progress.notices if event.level == "note" else progress.warnings).append(
+                    event.text
+                )
             case Finished():
                 progress.summary, progress.windows = event.summary, list(event.summary.windows)
-                progress.epsilon = event.summary.epsilon
+                progress.warnings = list(dict.fromkeys(event.summary.warnings + progress.warnings))
             case Waiting() | LeftOut():
                 pass  # Each device's status says why it was left out.
     return progress

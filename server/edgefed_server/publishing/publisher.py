@@ -111,7 +111,7 @@ class GatedPublisher:
         if index and index.pinned:
             return self._hold_back(
                 candidate,
-                f"version {index.live.version} is pinned; "
+                f"version {index.live.version} was pinned; "
                 f"`edgefed server rollback {self._name} --release` releases it",
             )
         exported = candidate.export()

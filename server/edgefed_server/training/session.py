@@ -147,7 +147,9 @@ class _Session:
             ) from None
         window = next((w for w in state.windows[-1:] if w.round == outcome.number), None)
         privacy = self.aggregator.privacy()
-        self.host.tell(RoundDone(record, clients, window, privacy.epsilon if privacy else None))
+        self.host.tell(
+            RoundDone(record, clients, window, privacy.session_epsilon if privacy else None)
+        )
         return state
 
     def _offer(self, state: State) -> None:
