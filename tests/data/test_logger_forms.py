@@ -63,6 +63,7 @@ FORMS = {
         motion("{x};{y};{z};{label};;,", "ax;ay;az;label;;,,,\n", ";;;;;,,,\n").replace(".", ","),
         AXES,
     ),
+    "a name in per cent": (motion(ROW, "% " + HEADER), ("% ax", "ay", "az")),
     "C strings": (motion(ROW + "\0", HEADER), AXES),
     "a row of totals": (motion("2024-03-01," + ROW, "date," + HEADER, "Total,5,540,3,\n"), AXES),
     "wavelengths": (motion(ROW, "410,435,460,fruit\n"), BANDS),

@@ -94,6 +94,7 @@ def test_a_refusal_keeps_its_example_on_the_device(tmp_path, caplog, text, optio
         "7391.5 V,2.5 V,{label}\n{rows}",
         "7391.5,7392.5,{label}\n{rows}",
         "{rows}WARN,card 7391,opened\n{rows}",
+        "1.5,2.5,{label}\nWARN,card 7391,opened\n{rows}",
         "# reading 7391 began\n{rows}",
     ],
 )

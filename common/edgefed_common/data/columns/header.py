@@ -27,8 +27,6 @@ _COMMENT_MARK = re.compile(r"\s*(?:#+(?![A-Z/0]+[!?]|N/A)|//|% )\s*")
 _PROSE = re.compile(r"a[nt]|and|by|for|from|i[ns]|o[fn]|the|to|with|.*[:=](?:\d.*)?", re.I)
 _MESSAGE = re.compile(r".*(?:\d{3}|[:=!])|[^(\[]*[a-z] [a-z]|(?:WARN|WARNING|ERROR|INFO|DEBUG)$")
 _NUMBERS_DOUBT = "was taken as its header, though it holds numbers"
-_STRAY_ROWS = 3
-"""So many titles may pass for rows. Below more, a line of words must look like a header."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def find_header(sample: list[Record], file: str, spec: ReadSpec) -> tuple[Header
         raise InputError(f"{file} has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     search = _HeaderSearch(rows, Body(rows, width), spec)
     at, doubt = (0, "") if sample and sample[0][0] == 0 else search.find()
-    below = [] if at is None else rows[at + 1 : at + 1 + _UNIT_ROWS]
+    below = [] if at is None or not sample[at][0] else rows[at + 1 : at + 1 + _UNIT_ROWS]
     units = list(takewhile(search.body.is_units, below))
     # A log that was cut at the front has rows above its first header.
     begins = search.first if at is None else min(search.first, at)
@@ -148,8 +146,9 @@ class _HeaderSearch:
         if not mark or (not is_comment(row[0]) and index >= self.first):
             return row
         numbers = {late[0] for late in self.body.late if late[0].strip().isdecimal()}
-        counts_rows = row[0] == "#" and len(row) == width and len(numbers) == len(self.body.late)
-        if counts_rows or fold(row[0]) in self._features:
+        counts_rows = row[0] == "#" and len(numbers) == len(self.body.late)
+        is_percent = row[0].startswith("% ")
+        if ((counts_rows or is_percent) and len(row) == width) or fold(row[0]) in self._features:
             return row  # It is a column's name.
         cells = [row[0][mark.end() :], *row[1:]]
         text = " ".join(cells).strip()
@@ -183,7 +182,11 @@ class _HeaderSearch:
             return False
         if self._is_comment(index):
             return not any(_PROSE.fullmatch(cell.strip()) or is_number(cell) for cell in row)
-        return index <= self.first + _STRAY_ROWS or not (
+        top = self._rows[min(self.first, index)]  # A title may pass for a row, by its numbers.
+        below_rows = index > self.first and (
+            self.body.shares_a_text(top) or not any(map(is_word, top))
+        )
+        return not below_rows or not (
             self.body.shares_a_text(row) or any(_MESSAGE.match(x) or is_number(x) for x in row)
         )
 
