@@ -69,6 +69,15 @@ build/run_model.sanitized: $(call objects,sanitized,$(ENGINE) runner/run_model.c
 build/run_model.rv32: $(call objects,rv32,$(ENGINE) runner/run_model.c)
 	$(RV32)gcc $(RV32_LINK) $^ -lm -o $@
 
+ANSWER_LINES := $(ENGINE) $(addprefix core/,bundle.c category.c classifier.c csv.c) \
+	test/answer_lines.c
+
+build/answer_lines.sanitized: $(call objects,sanitized,$(ANSWER_LINES))
+	$(CC) $(SANITIZE) $^ -lm -o $@
+
+build/answer_lines.rv32: $(call objects,rv32,$(ANSWER_LINES))
+	$(RV32)gcc $(RV32_LINK) $^ -lm -o $@
+
 # Without signature.c, whose size is Mbed TLS's.
 build/sizes.rv32: $(call objects,rv32,$(filter-out core/signature.c,$(CORE)))
 	$(RV32)size $^ > $@

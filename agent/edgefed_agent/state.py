@@ -14,7 +14,7 @@ from edgefed_agent.config import Config
 from edgefed_agent.link import Membership
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import write_atomically
-from edgefed_common.schema import Schema
+from edgefed_common.schema import NEWEST_FORMAT, Schema
 from edgefed_common.stored import to_json
 
 VERSION = 1
@@ -82,13 +82,15 @@ class AgentState:
                 "this device has no model yet; it receives one at the end of each training "
                 "session that it takes part in"
             )
-        return _read(self.model_file, KeptModel, "the next training session replaces it")
+        return _read(
+            self.model_file, KeptModel, "the next training session replaces it", NEWEST_FORMAT
+        )
 
     def save(self, joined: Joined) -> None:
         write_atomically(self.joined_file, to_json(joined), private=True)
 
     def keep_model(self, tflite: bytes, schema: Schema) -> None:
-        content = msgspec.json.encode(KeptModel(tflite, schema))
+        content = msgspec.json.encode(KeptModel(tflite, schema, version=schema.file_format))
         write_atomically(self.model_file, content, private=True)
 
     @contextmanager
@@ -113,13 +115,13 @@ class NewerStateError(EdgefedError):
     """A later edgefed wrote the file, so this one must neither read nor replace it."""
 
 
-def _read(path: Path, kind: type[Stored], fix: str) -> Stored:
+def _read(path: Path, kind: type[Stored], fix: str, newest: int = VERSION) -> Stored:
     try:
         content = path.read_text(encoding="utf-8-sig")
         version = msgspec.json.decode(content, type=_Versioned).version
-        if version > VERSION:
+        if version > newest:
             raise NewerStateError(
-                f"{path} has format {version}, and this edgefed reads up to {VERSION}; upgrade it"
+                f"{path} has format {version}, and this edgefed reads up to {newest}; upgrade it"
             )
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -2,12 +2,15 @@
 
 import msgspec
 
+NEWEST_FORMAT = 2
+"""Of the files that hold a schema: see `Schema.file_format`."""
+
 
 class Schema(msgspec.Struct, frozen=True):
-    """The model's input is `(x - mean) / scale`, and a missing cell counts as the mean.
+    """A measurement's input is `(x - mean) / scale`, and a missing cell counts as the mean.
 
     `features`, `mean` and `scale` run along the last axis of `shape`: a table's columns, or the
-    channels of a window or an image.
+    channels of a window or an image. So do the last three fields, unless no feature has any.
     """
 
     features: tuple[str, ...]
@@ -15,6 +18,46 @@ class Schema(msgspec.Struct, frozen=True):
     mean: tuple[float, ...]
     scale: tuple[float, ...]
     shape: tuple[int, ...]
-    """One row's shape: `(len(features),)` for a table."""
+    """One row's shape as it is read: `(len(features),)` for a table."""
     vocabulary: int = 0
     """Above 0, rows are token numbers below it, and are not scaled."""
+    markers: tuple[tuple[float, ...], ...] = ()
+    """The values that mean "no reading". They are compared as float32."""
+    categories: tuple[tuple[str, ...], ...] = ()
+    """A feature that has some gives an input for each: 1 for the row's own, and else 0."""
+    shares: tuple[tuple[float, ...], ...] = ()
+    """Each category's share of the training rows, which is the mean of its input."""
+
+    def __post_init__(self) -> None:
+        lengths = {len(self.markers), len(self.categories)} - {0, len(self.features)}
+        if lengths or [*map(len, self.categories)] != [*map(len, self.shares)]:
+            raise ValueError("its markers, categories and shares do not fit its features")
+
+    @property
+    def file_format(self) -> int:
+        """Release 0.1.0 would pass over markers and categories, and refuses a file of format 2."""
+        return NEWEST_FORMAT if self.markers or self.categories else 1
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        """The features that have categories."""
+        return tuple(f for f, names in zip(self.features, self.categories, strict=False) if names)
+
+    @property
+    def sources(self) -> list[int]:
+        """For each of the model's inputs along the last axis, the feature that it comes from."""
+        widths = [len(names) or 1 for names in self.categories] or [1] * len(self.features)
+        return [feature for feature, width in enumerate(widths) for _ in range(width)]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """One row's shape as the model takes it."""
+        return (*self.shape[:-1], len(self.sources)) if self.categories else self.shape
+
+    @property
+    def input_scaling(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and the scale along the last axis of `input_shape`."""
+        if not self.categories:
+            return self.mean, self.scale
+        means = (shares or (mean,) for mean, shares in zip(self.mean, self.shares, strict=True))
+        return tuple(x for own in means for x in own), tuple(self.scale[n] for n in self.sources)

@@ -1,15 +1,16 @@
 #include "core/bundle.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <strings.h>
 
 #include "core/bytes.h"
 
-#define FORMAT_VERSION 1
-#define MODEL_ALIGNMENT 16
+#define ALIGNMENT 16
 #define MAX_TESTS 8
+#define CATEGORY_ENTRY_BYTES 12
 
-/* Offsets in the header. */
+/* Offsets in the header. The last is of format 2 alone. */
 enum {
     FORMAT = 4,
     TOTAL_BYTES = 8,
@@ -17,30 +18,195 @@ enum {
     NAME = 16,
     KEY_ID = 48,
     ARENA_BYTES = 56,
-    FEATURE_COUNT = 60,
-    STEPS = 64,
-    LABEL_COUNT = 68,
-    TEST_COUNT = 72,
-    TOLERANCE = 76,
-    NAMES_BYTES = 80,
-    MODEL_BYTES = 84,
-    INPUT_SCALE = 88,
-    INPUT_ZERO_POINT = 92,
-    OUTPUT_SCALE = 96,
-    OUTPUT_ZERO_POINT = 100,
+    BODY = 60,
+    REQUIRED_SECTIONS = BODY,
 };
+
+enum { FEATURES, MARKERS, CATEGORIES, FOLDS, SCALING, NETWORK, LABELS, TESTS, KNOWN_SECTIONS };
+
+/* Bytes that are read from the front. Once too much has been asked of it, `at` is NULL. */
+typedef struct {
+    const uint8_t *at;
+    uint32_t left;
+} cursor;
+
+static const uint8_t *take(cursor *from, uint64_t count) {
+    const uint8_t *start = from->at;
+    const bool there = start && count <= from->left;
+    *from = there ? (cursor){start + count, from->left - (uint32_t)count} : (cursor){0};
+    return there ? start : NULL;
+}
+
+static uint32_t take_u32(cursor *from) {
+    const uint8_t *bytes = take(from, 4);
+    return bytes ? ef_u32(bytes) : 0;
+}
+
+static const char *take_texts(cursor *from, uint32_t count) {
+    const char *start = (const char *)from->at;
+    for (; count && from->at; count--) {
+        const uint8_t *end = memchr(from->at, '\0', from->left);
+        take(from, end ? (uint64_t)(end - from->at) + 1 : UINT64_MAX);
+    }
+    return start;
+}
+
+static uint32_t count_texts(cursor from) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < from.left; i++) count += from.at[i] == '\0';
+    return count;
+}
+
+static bool used_up(cursor from) { return from.at && !from.left; }
 
 ef_status ef_bundle_read_header(ef_bundle_header *header, const uint8_t *bytes) {
     if (memcmp(bytes, "EFMB", 4) != 0) return EF_NOT_A_BUNDLE;
-    if (ef_u32(bytes + FORMAT) != FORMAT_VERSION) return EF_NEWER_FORMAT;
+    header->format = ef_u32(bytes + FORMAT);
+    if (header->format != 1 && header->format != 2) return EF_NEWER_FORMAT;
     header->total_bytes = ef_u32(bytes + TOTAL_BYTES);
     header->version = ef_u32(bytes + VERSION);
     header->arena_bytes = ef_u32(bytes + ARENA_BYTES);
     memcpy(header->name, bytes + NAME, EF_NAME_BYTES);
     header->name[EF_NAME_BYTES] = '\0';
     memcpy(header->key_id, bytes + KEY_ID, EF_KEY_ID_BYTES);
+    if (header->format == 2 && ef_u32(bytes + REQUIRED_SECTIONS) >> KNOWN_SECTIONS) {
+        return EF_NEWER_FORMAT;
+    }
     const bool whole = header->total_bytes >= EF_BUNDLE_HEADER_BYTES + EF_SIGNATURE_BYTES;
     return whole && header->version > 0 ? EF_OK : EF_DAMAGED_BUNDLE;
+}
+
+static void take_quantizations(ef_bundle *bundle, cursor *from) {
+    bundle->input_scale = ef_float_from_bits(take_u32(from));
+    bundle->input_zero_point = (int32_t)take_u32(from);
+    bundle->output_scale = ef_float_from_bits(take_u32(from));
+    bundle->output_zero_point = (int32_t)take_u32(from);
+}
+
+static void take_scaling(ef_bundle *bundle, cursor *from) {
+    bundle->means = take(from, 4 * (uint64_t)bundle->step_inputs);
+    bundle->scales = take(from, 4 * (uint64_t)bundle->step_inputs);
+}
+
+static bool sound_counts(const ef_bundle *bundle) {
+    const uint64_t inputs = (uint64_t)bundle->step_inputs * bundle->steps;
+    return inputs && inputs <= UINT32_MAX && bundle->label_count && bundle->test_count &&
+           bundle->test_count <= MAX_TESTS;
+}
+
+static bool read_format_1(ef_bundle *bundle, const uint8_t *bytes, cursor body) {
+    bundle->step_inputs = bundle->feature_count = take_u32(&body);
+    bundle->steps = take_u32(&body);
+    bundle->label_count = take_u32(&body);
+    bundle->test_count = take_u32(&body);
+    bundle->tolerance = take_u32(&body);
+    const uint32_t names_bytes = take_u32(&body);
+    bundle->model_bytes = take_u32(&body);
+    take_quantizations(bundle, &body);
+    take_scaling(bundle, &body);
+    cursor names = {take(&body, names_bytes), names_bytes};
+    bundle->features = take_texts(&names, bundle->feature_count);
+    bundle->labels = take_texts(&names, bundle->label_count);
+    if (!used_up(names) || !sound_counts(bundle)) return false;
+    const uint64_t test_bytes = (uint64_t)bundle->step_inputs * bundle->steps + bundle->label_count;
+    bundle->tests = take(&body, bundle->test_count * test_bytes);
+    if (body.at) take(&body, -(uint32_t)(body.at - bytes) % ALIGNMENT);
+    bundle->model = take(&body, bundle->model_bytes);
+    return used_up(body);
+}
+
+/* A section that is absent stays empty, and one of an unknown kind is passed over. */
+static bool find_sections(cursor *sections, const uint8_t *bytes, cursor body) {
+    const uint32_t end = BODY + body.left;
+    uint32_t wanted = take_u32(&body);
+    for (uint32_t count = take_u32(&body); count && body.at; count--) {
+        const uint32_t kind = take_u32(&body), offset = take_u32(&body), size = take_u32(&body);
+        if (offset % ALIGNMENT || offset > end || size > end - offset) return false;
+        if (kind >= KNOWN_SECTIONS) continue;
+        if (sections[kind].at) return false;
+        sections[kind] = (cursor){bytes + offset, size};
+        wanted &= ~(1u << kind);
+    }
+    return body.at && !wanted;
+}
+
+static bool read_markers(ef_bundle *bundle, cursor section) {
+    bundle->markers = section.at;
+    uint32_t start = take_u32(&section);
+    if (start) return false;
+    for (uint32_t i = 0; i < bundle->feature_count; i++) {
+        const uint32_t end = take_u32(&section);
+        if (end < start) return false;
+        start = end;
+    }
+    take(&section, 4 * (uint64_t)start);
+    return used_up(section);
+}
+
+static bool read_categories(ef_bundle *bundle, cursor section) {
+    cursor entries = section;
+    bundle->categories = take(&section, CATEGORY_ENTRY_BYTES * (uint64_t)bundle->feature_count);
+    const uint32_t keys_bytes = section.left;
+    bundle->step_inputs = 0;
+    for (uint32_t i = 0; i < bundle->feature_count; i++) {
+        const uint32_t count = take_u32(&entries), input = take_u32(&entries);
+        if (input != bundle->step_inputs || take_u32(&entries) != keys_bytes - section.left) {
+            return false;
+        }
+        take_texts(&section, count);
+        bundle->step_inputs += count ? count : 1;
+    }
+    return used_up(section);
+}
+
+static bool read_folds(ef_bundle *bundle, cursor section) {
+    bundle->folds = (const char *)section.at;
+    bundle->fold_count = count_texts(section) / 2;
+    for (uint32_t i = 0; i < bundle->fold_count; i++) {
+        if (!*take_texts(&section, 2)) return false;
+    }
+    return used_up(section);
+}
+
+static bool read_tests(ef_bundle *bundle, cursor section) {
+    bundle->test_count = take_u32(&section);
+    const uint32_t steps = bundle->raw_test_steps = take_u32(&section);
+    bundle->tolerance = take_u32(&section);
+    bundle->tests = section.at;
+    if (!sound_counts(bundle) || !steps || steps > bundle->steps) return false;
+    for (uint32_t test = 0; test < bundle->test_count; test++) {
+        for (uint32_t i = 0; i < steps * bundle->feature_count && section.at; i++) {
+            if (ef_bundle_feature(bundle, i % bundle->feature_count).category_count) {
+                take_texts(&section, 1);
+            } else {
+                take(&section, 4);
+            }
+        }
+        take(&section, (uint64_t)steps * bundle->step_inputs + bundle->label_count);
+    }
+    return used_up(section);
+}
+
+static bool read_format_2(ef_bundle *bundle, const uint8_t *bytes, cursor body) {
+    cursor sections[KNOWN_SECTIONS] = {0};
+    if (!find_sections(sections, bytes, body)) return false;
+    bundle->step_inputs = bundle->feature_count = take_u32(&sections[FEATURES]);
+    bundle->steps = take_u32(&sections[FEATURES]);
+    bundle->features = take_texts(&sections[FEATURES], bundle->feature_count);
+    if (!used_up(sections[FEATURES]) ||
+        (sections[MARKERS].at && !read_markers(bundle, sections[MARKERS])) ||
+        (sections[CATEGORIES].at && !read_categories(bundle, sections[CATEGORIES])) ||
+        (sections[FOLDS].at && !read_folds(bundle, sections[FOLDS]))) {
+        return false;
+    }
+    take_scaling(bundle, &sections[SCALING]);
+    take_quantizations(bundle, &sections[NETWORK]);
+    bundle->model = sections[NETWORK].at;
+    bundle->model_bytes = sections[NETWORK].left;
+    bundle->label_count = count_texts(sections[LABELS]);
+    bundle->labels = take_texts(&sections[LABELS], bundle->label_count);
+    return used_up(sections[SCALING]) && bundle->model && used_up(sections[LABELS]) &&
+           read_tests(bundle, sections[TESTS]);
 }
 
 static bool usable_scale(float scale) { return isfinite(scale) && scale > 0; }
@@ -49,55 +215,41 @@ static bool usable_quantization(float scale, int32_t zero_point) {
     return usable_scale(scale) && zero_point >= INT8_MIN && zero_point <= INT8_MAX;
 }
 
-static bool read_names(ef_bundle *bundle, const char *names, uint32_t names_bytes) {
-    uint32_t count = 0;
-    bundle->features = names;
-    for (uint32_t i = 0; i < names_bytes; i++) {
-        if (names[i] == '\0' && ++count == bundle->feature_count) bundle->labels = names + i + 1;
+static bool usable_numbers(const ef_bundle *bundle) {
+    for (uint32_t i = 0; i < bundle->step_inputs; i++) {
+        if (!isfinite(ef_f32(bundle->means + 4 * i))) return false;
+        if (!usable_scale(ef_f32(bundle->scales + 4 * i))) return false;
     }
-    return count == bundle->feature_count + bundle->label_count && names[names_bytes - 1] == '\0';
+    return usable_quantization(bundle->input_scale, bundle->input_zero_point) &&
+           usable_quantization(bundle->output_scale, bundle->output_zero_point);
 }
 
 ef_status ef_bundle_read(ef_bundle *bundle, const uint8_t *bytes, uint32_t room_bytes) {
+    *bundle = (ef_bundle){0};
     if (room_bytes < EF_BUNDLE_HEADER_BYTES) return EF_TRUNCATED;
     EF_TRY(ef_bundle_read_header(&bundle->header, bytes));
     if (bundle->header.total_bytes > room_bytes) return EF_TRUNCATED;
-    bundle->feature_count = ef_u32(bytes + FEATURE_COUNT);
-    bundle->steps = ef_u32(bytes + STEPS);
-    bundle->label_count = ef_u32(bytes + LABEL_COUNT);
-    bundle->test_count = ef_u32(bytes + TEST_COUNT);
-    bundle->tolerance = ef_u32(bytes + TOLERANCE);
-    bundle->model_bytes = ef_u32(bytes + MODEL_BYTES);
-    bundle->input_scale = ef_f32(bytes + INPUT_SCALE);
-    bundle->input_zero_point = (int32_t)ef_u32(bytes + INPUT_ZERO_POINT);
-    bundle->output_scale = ef_f32(bytes + OUTPUT_SCALE);
-    bundle->output_zero_point = (int32_t)ef_u32(bytes + OUTPUT_ZERO_POINT);
-    const uint32_t names_bytes = ef_u32(bytes + NAMES_BYTES);
-    const uint64_t input_count = (uint64_t)bundle->feature_count * bundle->steps;
-    if (!input_count || input_count > room_bytes || !bundle->label_count || !bundle->test_count ||
-        bundle->test_count > MAX_TESTS ||
-        !usable_quantization(bundle->input_scale, bundle->input_zero_point) ||
-        !usable_quantization(bundle->output_scale, bundle->output_zero_point)) {
-        return EF_DAMAGED_BUNDLE;
-    }
+    const cursor body = {bytes + BODY, bundle->header.total_bytes - BODY - EF_SIGNATURE_BYTES};
+    const bool whole = bundle->header.format == 1 ? read_format_1(bundle, bytes, body)
+                                                  : read_format_2(bundle, bytes, body);
+    return whole && usable_numbers(bundle) ? EF_OK : EF_DAMAGED_BUNDLE;
+}
 
-    const uint64_t names_at = EF_BUNDLE_HEADER_BYTES + 8 * (uint64_t)bundle->feature_count;
-    const uint64_t tests_at = names_at + names_bytes;
-    const uint64_t tests_end = tests_at + bundle->test_count * (input_count + bundle->label_count);
-    const uint64_t model_at = (tests_end + MODEL_ALIGNMENT - 1) / MODEL_ALIGNMENT * MODEL_ALIGNMENT;
-    if (model_at + bundle->model_bytes + EF_SIGNATURE_BYTES != bundle->header.total_bytes ||
-        !read_names(bundle, (const char *)bytes + names_at, names_bytes)) {
-        return EF_DAMAGED_BUNDLE;
+ef_feature ef_bundle_feature(const ef_bundle *bundle, uint32_t index) {
+    ef_feature feature = {.first_input = index};
+    if (bundle->markers) {
+        const uint32_t start = ef_u32(bundle->markers + 4 * index);
+        feature.marker_count = ef_u32(bundle->markers + 4 * (index + 1)) - start;
+        feature.markers = bundle->markers + 4 * (bundle->feature_count + 1 + start);
     }
-    bundle->means = bytes + EF_BUNDLE_HEADER_BYTES;
-    bundle->scales = bundle->means + 4 * bundle->feature_count;
-    bundle->tests = (const int8_t *)bytes + tests_at;
-    bundle->model = bytes + model_at;
-    for (uint32_t i = 0; i < bundle->feature_count; i++) {
-        if (!isfinite(ef_f32(bundle->means + 4 * i))) return EF_DAMAGED_BUNDLE;
-        if (!usable_scale(ef_f32(bundle->scales + 4 * i))) return EF_DAMAGED_BUNDLE;
+    if (bundle->categories) {
+        const uint8_t *entry = bundle->categories + CATEGORY_ENTRY_BYTES * index;
+        const uint8_t *keys = bundle->categories + CATEGORY_ENTRY_BYTES * bundle->feature_count;
+        feature.category_count = ef_u32(entry);
+        feature.first_input = ef_u32(entry + 4);
+        feature.categories = (const char *)keys + ef_u32(entry + 8);
     }
-    return EF_OK;
+    return feature;
 }
 
 const char *ef_next_name(const char *name) { return name + strlen(name) + 1; }

@@ -99,8 +99,9 @@ void ef_console_feed(ef_console *console, const char *bytes, size_t count) {
 static bool set_from_sensor(const ef_classifier *live, ef_sensor sensor) {
     const char *feature = live->bundle.features;
     for (uint32_t i = 0; i < live->bundle.feature_count; i++, feature = ef_next_name(feature)) {
-        const ef_reading *reading = ef_reading_for(sensor, &live->bundle, feature);
+        const ef_reading *reading = ef_reading_for(sensor, &live->bundle, i, feature);
         if (!reading) return false;
+        if (!reading->count) ef_classifier_set_text(live, 0, i, reading->text ? reading->text : "");
         for (uint32_t step = 0; step < reading->count; step++) {
             ef_classifier_set(live, step, i, reading->values[step]);
         }

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/category.h"
+
 static char separator_of(const char *line, ef_cells header) {
     if (header.count && strchr(line, header.separator)) return header.separator;
     return strchr(line, ';') ? ';' : strchr(line, ',') ? ',' : '\t';
@@ -49,6 +51,18 @@ static bool parse_number(const char *cell, char separator, float *value) {
     return *end == '\0';
 }
 
+static bool is_category_of(const ef_bundle *bundle, uint32_t index, const char *cell) {
+    const ef_feature feature = ef_bundle_feature(bundle, index);
+    return feature.category_count && ef_category_of_text(bundle, &feature, cell) != EF_NO_CATEGORY;
+}
+
+static bool is_category(const ef_bundle *bundle, const char *cell) {
+    for (uint32_t i = 0; i < bundle->feature_count; i++) {
+        if (is_category_of(bundle, i, cell)) return true;
+    }
+    return false;
+}
+
 bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle) {
     const char *cell = line.first;
     for (uint32_t column = 0; column < line.count; column++, cell = ef_next_name(cell)) {
@@ -56,7 +70,7 @@ bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle) {
         if (parse_number(cell, line.separator, &value)) continue;
         const char *feature = bundle->features;
         for (uint32_t i = 0; i < bundle->feature_count; i++, feature = ef_next_name(feature)) {
-            if (ef_same_name(cell, feature)) return true;
+            if (ef_same_name(cell, feature) && !is_category(bundle, cell)) return true;
         }
     }
     return false;
@@ -76,10 +90,14 @@ static const char *cell_named(ef_cells header, ef_cells row, const char *feature
     return found;
 }
 
-/* One more cell than features is a label only if it is text: a number there could be an index. */
-static bool ends_in_label(ef_cells row) {
-    const char *cell = row.first;
-    for (uint32_t i = 1; i < row.count; i++) cell = ef_next_name(cell);
+/* One more cell than features is a label only if it could not be the last feature's value, in a
+ * row that starts with an index. */
+static bool ends_in_label(ef_cells row, const ef_bundle *bundle) {
+    const char *before = row.first;
+    for (uint32_t i = 2; i < row.count; i++) before = ef_next_name(before);
+    const char *cell = ef_next_name(before);
+    const uint32_t last = bundle->feature_count - 1;
+    if (is_category_of(bundle, last, cell)) return is_category_of(bundle, last, before);
     float value;
     return !parse_number(cell, row.separator, &value);
 }
@@ -89,7 +107,8 @@ bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells
     const ef_bundle *bundle = &classifier->bundle;
     const bool by_name = header.count && bundle->steps == 1;
     const uint32_t wanted = by_name ? header.count : bundle->steps * bundle->feature_count;
-    if (row.count != wanted && (by_name || row.count != wanted + 1 || !ends_in_label(row))) {
+    const bool labelled = !by_name && row.count == wanted + 1 && ends_in_label(row, bundle);
+    if (row.count != wanted && !labelled) {
         const bool header_helps = !by_name && bundle->steps == 1 && row.count > wanted;
         snprintf(problem, capacity, "%" PRIu32 " cells, but the %s has %" PRIu32 "%s", row.count,
                  by_name ? "header" : "model's input", wanted,
@@ -106,11 +125,14 @@ bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells
                 snprintf(problem, capacity, "the header must have one column named '%s'", feature);
                 return false;
             }
-            if (!parse_number(cell, row.separator, &value)) {
+            if (ef_bundle_feature(bundle, i).category_count) {
+                ef_classifier_set_text(classifier, step, i, cell);
+            } else if (parse_number(cell, row.separator, &value)) {
+                ef_classifier_set(classifier, step, i, value);
+            } else {
                 snprintf(problem, capacity, "not a number such as -12.5, for '%s'", feature);
                 return false;
             }
-            ef_classifier_set(classifier, step, i, value);
             if (!by_name) next = ef_next_name(next);
         }
     }

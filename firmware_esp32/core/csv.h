@@ -16,7 +16,7 @@ typedef struct {
  * header's if the line has it, and else a semicolon, a comma or a tab, in that order. */
 ef_cells ef_csv_split(char *line, ef_cells header);
 
-/* Whether the line names columns: some cell is a feature's name, and not a number. */
+/* Whether the line names columns: some cell is a feature's name, and no number or category. */
 bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle);
 
 /* Set the classifier's input: by name under a header, and else in the bundle's order.

@@ -14,10 +14,12 @@ static int key_of(const ef_device *device, const ef_bundle_header *header) {
     return NO_KEY;
 }
 
-/* A version signed again with the spare key counts as newer, so that the first key can retire. */
+/* A version signed again with the spare key counts as newer, so that the first key can retire.
+ * So does one in a higher format, which a device needs after its firmware has been upgraded. */
 static bool newer(const ef_device *device, const ef_bundle_header *a, const ef_bundle_header *b) {
     if (a->version != b->version) return a->version > b->version;
-    return key_of(device, a) > key_of(device, b);
+    if (key_of(device, a) != key_of(device, b)) return key_of(device, a) > key_of(device, b);
+    return a->format > b->format;
 }
 
 uint32_t ef_device_version(const ef_device *device) {
@@ -40,10 +42,13 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
     return header->arena_bytes > EF_ARENA_BYTES ? EF_ARENA_TOO_SMALL : EF_OK;
 }
 
-const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, const char *feature) {
+const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, uint32_t index,
+                                 const char *name) {
+    const bool takes_text = bundle->steps == 1 && ef_bundle_feature(bundle, index).category_count;
     for (size_t i = 0; i < sensor.count; i++) {
         const ef_reading *reading = &sensor.readings[i];
-        if (ef_same_name(reading->name, feature) && reading->count == bundle->steps) return reading;
+        const bool fits = reading->count ? reading->count == bundle->steps : takes_text;
+        if (fits && ef_same_name(reading->name, name)) return reading;
     }
     return NULL;
 }
@@ -51,7 +56,7 @@ const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, cons
 static ef_status check_features(ef_device *device, const ef_bundle *bundle) {
     const char *feature = bundle->features;
     for (uint32_t i = 0; device->sensor.count && i < bundle->feature_count; i++) {
-        if (!ef_reading_for(device->sensor, bundle, feature)) {
+        if (!ef_reading_for(device->sensor, bundle, i, feature)) {
             device->missing_feature = feature;
             return EF_MISSING_FEATURE;
         }

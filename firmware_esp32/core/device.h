@@ -36,5 +36,6 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
 /* Check and test the bundle in the spare slot. Only then does it become live. */
 ef_status ef_device_switch(ef_device *device);
 
-/* The sensor's reading that a bundle can take as one of its features, or NULL. */
-const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, const char *feature);
+/* The sensor's reading that a bundle can take as the feature of this index and name, or NULL. */
+const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, uint32_t index,
+                                 const char *name);

@@ -4,10 +4,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A measurement is written {name, values, count}, with no fourth member. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 typedef struct {
     const char *name;    /* The feature's name in the training data, in any case. */
     const float *values; /* Raw, in the training data's unit. NAN if a measurement failed. */
     uint32_t count;      /* 1 for a table. For a window or an image, this channel's every value. */
+    const char *text;    /* A category, in the place of those two. NULL or empty if unknown. */
 } ef_reading;
 
 typedef struct {

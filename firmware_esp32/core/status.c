@@ -17,6 +17,7 @@ const char *ef_status_text(ef_status status) {
     case EF_DAMAGED_MODEL: return "damaged model";
     case EF_UNSUPPORTED_MODEL: return "the engine cannot run this model";
     case EF_ARENA_TOO_SMALL: return "needs a larger arena";
+    case EF_WRONG_TEST_INPUT: return "wrong input for a test's raw values";
     case EF_WRONG_TEST_OUTPUT: return "wrong output for a test input";
     case EF_FLASH_FAILED: return "flash write failed";
     }

@@ -43,7 +43,7 @@ void ef_updater_start(ef_updater *updater, ef_device *device) {
         ef_slot_received_bytes(&device->platform->flash, ef_device_spare_slot(device));
 }
 
-static bool request(ef_updater *updater, ef_response *response) {
+static void request(ef_updater *updater, const char *file, ef_response *response) {
     const ef_device *device = updater->device;
     const ef_settings *settings = device->settings;
     const ef_flash *flash = &device->platform->flash;
@@ -53,7 +53,7 @@ static bool request(ef_updater *updater, ef_response *response) {
 
     char url[sizeof settings->server + sizeof settings->model + 32];
     char bearer[sizeof settings->token + 8], version[12], range[20];
-    snprintf(url, sizeof url, "%s/v1/models/%s/latest/bundle", settings->server, settings->model);
+    snprintf(url, sizeof url, "%s/v1/models/%s/latest/%s", settings->server, settings->model, file);
     snprintf(bearer, sizeof bearer, "Bearer %s", settings->token);
     snprintf(version, sizeof version, "%" PRIu32, ef_device_version(device));
     snprintf(range, sizeof range, "bytes=%" PRIu32 "-", updater->received_bytes);
@@ -67,7 +67,10 @@ static bool request(ef_updater *updater, ef_response *response) {
         {"X-Edgefed-Model-Version", device->slot == EF_NO_SLOT ? "" : version},
         {"X-Edgefed-Refusal", device->last_refusal},
     };
-    return device->platform->http.get(url, headers, sizeof headers / sizeof *headers, response);
+    *response = (ef_response){0};
+    if (!device->platform->http.get(url, headers, sizeof headers / sizeof *headers, response)) {
+        response->status = 0;
+    }
 }
 
 static uint32_t read_chunk(ef_updater *updater, uint32_t wanted_bytes) {
@@ -219,8 +222,12 @@ static uint32_t next_delay_ms(ef_updater *updater, outcome result) {
 
 uint32_t ef_updater_poll(ef_updater *updater) {
     ef_device *device = updater->device;
-    ef_response response = {0};
-    if (!request(updater, &response)) response.status = 0;
+    ef_response response;
+    request(updater, "bundle2", &response);
+    if (response.status == 404) { /* A server of release 0.1.0 has only the first format's path. */
+        device->platform->http.close();
+        request(updater, "bundle", &response);
+    }
     const bool waiting = updater->polls_until_retry > 0;
     const outcome result = handle(updater, &response);
     device->platform->http.close();

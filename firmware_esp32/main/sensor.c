@@ -15,6 +15,10 @@
  *         return (ef_sensor){readings, 2};
  *     }
  *
+ * A feature with categories takes its code in the same way, or its text from an array of char:
+ *
+ *             {"Grade", .text = grade},
+ *
  * With no readings, as below, the device takes any bundle and answers only on its serial port.
  */
 #include "core/sensor.h"

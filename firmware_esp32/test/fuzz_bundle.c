@@ -29,7 +29,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     device.live.engine = &engine;
     if (ef_bundle_read(&device.live.bundle, bytes, (uint32_t)size) != EF_OK) return 0;
     const ef_status status = ef_classifier_load(&device.live, arena, sizeof arena);
-    if (status != EF_OK && status != EF_WRONG_TEST_OUTPUT) return 0;
+    if (status != EF_OK && status != EF_WRONG_TEST_INPUT && status != EF_WRONG_TEST_OUTPUT) return 0;
 
     char line[40], header_text[sizeof line];
     ef_console console = {.device = &device,

@@ -30,13 +30,7 @@ static void fail_without_a_cut(uint32_t operation, uint32_t old, uint32_t new) {
     ef_updater_poll(&rig.updater);
     rig.survives = false;
     CHECK(rig_version() == old && strstr(rig.device.last_refusal, "flash"));
-    if (old) {
-        const ef_network *network = &rig.device.live.network;
-        const int8_t *test = rig.device.live.bundle.tests;
-        memcpy(network->input, test, network->input_count);
-        CHECK(ef_int8_engine.run(network) == EF_OK);
-        CHECK(memcmp(network->output, test + network->input_count, network->output_count) == 0);
-    }
+    CHECK(!old || ef_classifier_test(&rig.device.live) == EF_OK);
     ef_updater_poll(&rig.updater);
     ef_updater_poll(&rig.updater);
     CHECK(rig_version() == new);

@@ -46,7 +46,7 @@ static const char *header(const ef_header *headers, size_t count, const char *na
 }
 
 static bool get(const char *url, const ef_header *headers, size_t count, ef_response *response) {
-    CHECK(!locked && strstr(url, "/latest/bundle"));
+    CHECK(!locked && strstr(url, "/latest/bundle2"));
     if (!rig.served_bytes) return false;
     sprintf(response->etag, "\"%x\"", (unsigned)ef_u32(rig.served + rig.served_bytes - 4));
     position = 0;

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from edgefed_common.errors import InputError
-from edgefed_common.schema import Schema
+from edgefed_common.schema import NEWEST_FORMAT, Schema
 from edgefed_common.stored import DamagedError, check_format, read_json
 from edgefed_server.records import RUN_FORMAT, PrivacyResult
 from edgefed_server.run_folder import KERAS, SCHEMA, SUMMARY, RunFolder
@@ -92,7 +92,7 @@ def _privacy_in(folder: Path) -> PrivacyResult | None:
         return RunFolder(folder).summary().whole_privacy()
     if not (folder / _VERSION).is_file():
         return None
-    version = read_json(folder / _VERSION, _Published, RUN_FORMAT)
+    version = read_json(folder / _VERSION, _Published, NEWEST_FORMAT)
     if version.privacy or version.epsilon is None:
         return version.privacy
     # Release 0.1.0 stored only the epsilon with a version. Its run may still know the rest.

@@ -14,7 +14,7 @@ import msgspec
 from edgefed_common.data import csv_cell
 from edgefed_common.errors import InputError
 from edgefed_common.files import check_writable, write_atomically
-from edgefed_common.schema import Schema
+from edgefed_common.schema import NEWEST_FORMAT, Schema
 from edgefed_common.stored import read_json, to_json
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_server.records import RUN_FORMAT, ClientRecord, RoundRecord, Summary
@@ -108,7 +108,7 @@ class RunFolder:
         return self._file(f"model.{precision}.tflite").read_bytes()
 
     def schema(self) -> Schema:
-        return read_json(self._file(SCHEMA), Schema, RUN_FORMAT)
+        return read_json(self._file(SCHEMA), Schema, NEWEST_FORMAT)
 
     def summary(self) -> Summary:
         return read_json(self._file(SUMMARY), Summary, RUN_FORMAT)
@@ -138,7 +138,7 @@ def _record(cells: Iterable[tuple[str, str]], record_type: type[Record]) -> Reco
 
 
 def schema_json(schema: Schema) -> bytes:
-    return to_json({"format": RUN_FORMAT, **msgspec.structs.asdict(schema)})
+    return to_json({"format": schema.file_format, **msgspec.structs.asdict(schema)})
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> bytes:

@@ -8,7 +8,7 @@ import math
 
 from msgspec.structs import replace
 
-from edgefed_common.bundle import decode_bundle, encode_bundle
+from edgefed_common.bundle import decode_bundle, encode_bundle, sealed, sectioned_body, sections_of
 from edgefed_common.schema import Schema
 from edgefed_server.bundling import build_bundle
 from tests.firmware.model_builder import classifier
@@ -20,9 +20,35 @@ def sigmoid(x):
     return 1 / (1 + math.exp(-x))
 
 
-def bundle(key, version, name="pets", schema=SCHEMA, padding_bytes=10_000):
+def bundle(key, version, name="pets", schema=SCHEMA, padding_bytes=10_000, format_=2):
     weights = [[1, 0], [0, 1]] if version % 2 else [[0, 1], [1, 0]]
-    return build_bundle(name, version, schema, classifier(weights) + bytes(padding_bytes), key)
+    model = classifier(weights) + bytes(padding_bytes)
+    return build_bundle(name, version, schema, model, key, format_)
+
+
+def mixed_schema(categories=("cat", "big dog"), features=("a", "kind")):
+    """`a` has markers, and the logits are a plus the first category's input, and the last one's."""
+    shares = (1 / len(categories),) * len(categories)
+    more = {
+        "markers": ((-999.0, -99.9), ()),
+        "categories": ((), categories),
+        "shares": ((), shares),
+    }
+    return Schema(features, ("cat", "dog"), (0.0, 0.0), (1.0, 1.0), (2,), **more)
+
+
+def mixed_bundle(key, version=1, schema=None, padding_bytes=0):
+    schema = schema or mixed_schema()
+    rest = [0] * (len(schema.categories[1]) - 1)
+    model = classifier([[1, 1, *rest], [0, *rest, 1]]) + bytes(padding_bytes)
+    return build_bundle("pets", version, schema, model, key)
+
+
+def with_sections(key, content, changes, optional=()):
+    """Signed again, with these sections added or replaced, or without those that are None."""
+    read = decode_bundle(content, key.public_key())
+    sections = {kind: c for kind, c in (sections_of(read) | changes).items() if c is not None}
+    return sealed(read, sectioned_body(sections, optional), key)
 
 
 def signed_with_changes(key, content, **changes):

@@ -7,13 +7,15 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from edgefed_common.bundle import SIGNATURE_BYTES
 from edgefed_common.schema import Schema
-from edgefed_server.bundling import build_bundle
+from edgefed_server.bundling import build_bundles
 from edgefed_server.bundling.graph import read_graph
+from tests.firmware.bundles import mixed_bundle, mixed_schema
 from tests.firmware.model_builder import classifier
 from tests.firmware.random_models import LAYERS, random_model
 
 # The bundle's target reads the signature's bytes as serial input.
 LINES = b'1,2,x\n"f1", F0,Class\r\n-1e3,?,"a""b"\nstatus\n'.ljust(SIGNATURE_BYTES, b"\n")
+CATEGORY_LINES = "-999, \u00c9T\u00c9 a,x\nkind,a\n-01.0,1\n'=,\n1.000000e+00,2\n".encode()
 
 
 def write_seeds(folder):
@@ -28,9 +30,13 @@ def write_seeds(folder):
         features = tuple(f"f{i}" for i in range(count))
         classes = tuple(map(str, range(graph.output.count)))
         schema = Schema(features, classes, (0.0,) * count, (1.0,) * count, graph.input.shape)
-        bundle = build_bundle("seed", 1, schema, model, key)
         (folder / "tflite" / str(number)).write_bytes(model)
-        (folder / "bundle" / str(number)).write_bytes(bundle[:-SIGNATURE_BYTES] + LINES)
+        for format_, bundle in build_bundles("seed", 1, schema, model, key).made.items():
+            path = folder / "bundle" / f"{number}-{format_}"
+            path.write_bytes(bundle[:-SIGNATURE_BYTES] + LINES)
+    mixed = mixed_bundle(key, schema=mixed_schema(("\u00e9t\u00e9 a", "-1", "=", "a")))
+    lines = CATEGORY_LINES.ljust(SIGNATURE_BYTES, b"\n")
+    (folder / "bundle" / "mixed").write_bytes(mixed[:-SIGNATURE_BYTES] + lines)
 
 
 if __name__ == "__main__":

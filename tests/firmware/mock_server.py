@@ -12,6 +12,7 @@ class MockServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.bundle = None
+        self.file = "bundle2"
         self.cut_after_bytes = None
         self.ignores_range = False
         self.range_error_bytes = 0
@@ -71,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body[6000:])
 
     def answer(self, bundle):
-        if bundle is None or self.path != "/v1/models/pets/latest/bundle":
+        if bundle is None or self.path != f"/v1/models/pets/latest/{self.server.file}":
             return 404, {}, b""
         headers = {"etag": f'"{hashlib.sha256(bundle).hexdigest()[:32]}"'}
         if self.headers["If-None-Match"] == headers["etag"]:

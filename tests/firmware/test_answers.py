@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from edgefed_common.schema import Schema
 from edgefed_server.bundling import build_bundle
-from tests.firmware.bundles import SCHEMA, bundle, sigmoid
+from tests.firmware.bundles import SCHEMA, bundle, mixed_bundle, mixed_schema, sigmoid
 from tests.firmware.model_builder import classifier
 
 
@@ -37,8 +37,10 @@ def window_bundle(key, steps=3):
     return build_bundle("pets", 1, schema, classifier(weights, (1, steps, 2)), key)
 
 
-def test_features_are_scaled_and_quantised_as_the_bundle_says(answers):
-    assert answers(b"1,21\n-0.5,23\n1e30,20\n0,-1e30\n") == [
+@pytest.mark.parametrize("format_", [1, 2])
+def test_features_are_scaled_and_quantised_as_the_bundle_says(answers, state, format_):
+    content = bundle(state.signing_key(), 1, format_=format_)
+    assert answers(b"1,21\n-0.5,23\n1e30,20\n0,-1e30\n", content) == [
         said("cat", 1 - 0.5),
         said("dog", 1.5 + 0.5),
         said("cat", 4),  # int8 at a scale of 1/32 ends at 4.
@@ -103,7 +105,43 @@ def test_a_window_comes_step_by_step(answers, state):
     assert answers(b"0,1,0,0,3,0\n0,1,3,0,0,0\n", content) == [said("rise", 2), said("fall", 1)]
 
 
-# The sensor of test/scripted.c gives broken = NaN, B = 21, a = 1, v = 0 0 0 and u = 0 0 2.
+def test_a_marker_counts_as_the_mean_and_its_neighbour_as_a_measurement(answers, state):
+    lines = b"-999,cat\n-99,9;cat\n-9.99e2,cat\n-998,cat\n"
+    expected = [said("cat", 1)] * 3 + [said("dog", 3)]
+    assert answers(lines, mixed_bundle(state.signing_key())) == expected
+
+
+def test_a_category_is_taken_as_text_with_or_without_a_header(answers, state):
+    content = mixed_bundle(state.signing_key(), schema=mixed_schema(("a", "big dog")))
+    rows = {
+        b"0.5,A": said("cat", 1.5),  # It is a feature's name too, but this is no header.
+        b'0.5," BIG   Dog ",dog': said("dog", 0.5),
+        b"0.5,eel": said("cat", 0.5),
+        b"0.5,": said("cat", 0.5),
+        b"id,Kind,a\n7,big dog,0.5": said("dog", 0.5),
+    }
+    assert answers(b"\n".join(rows), content) == list(rows.values())
+    [after_an_index] = answers(b"7,0.5,big dog", content)
+    assert "3 cells" in after_an_index["error"]
+
+
+# The sensor of test/scripted.c gives broken = NaN, B = 21, a = 1, v = 0 0 0, u = 0 0 2,
+# marked = -999, the text DOG as kind, and no text as unset.
+
+
+def test_a_sensor_supplies_a_category_as_text_or_as_its_code(run_rig, state):
+    for features, categories, answer in [
+        (("marked", "kind"), ("cat", "dog"), said("dog", 1)),
+        (("marked", "b"), ("20", "21"), said("dog", 1)),
+        (("a", "unset"), ("cat", "dog"), said("cat", 1)),
+    ]:
+        content = mixed_bundle(state.signing_key(), schema=mixed_schema(categories, features))
+        assert run_rig("scripted", content, "poll", "sense")[1:] == [answer]
+    text_for_a_number = bundle(
+        state.signing_key(), 1, schema=replace(SCHEMA, features=("a", "kind"))
+    )
+    _, status = run_rig("scripted", text_for_a_number, "poll", "status")
+    assert status["refusal"].endswith("lacks a feature: kind")
 
 
 def test_a_sensor_supplies_features_by_name(run_rig, state):

@@ -9,13 +9,13 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 from msgspec.structs import replace
 
 from edgefed.esp32.runner import run_model
-from edgefed_common.bundle import decode_bundle
+from edgefed_common.bundle import decode_bundle, encode_bundle
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.schema import Schema
-from edgefed_server.bundling import NoBundleError, build_bundle
+from edgefed_server.bundling import NoBundleError, build_bundle, build_bundles
 from edgefed_server.bundling.arena import plan_arena
 from edgefed_server.bundling.graph import read_graph
-from tests.firmware.bundles import SCHEMA
+from tests.firmware.bundles import SCHEMA, mixed_bundle, mixed_schema
 from tests.firmware.model_builder import ModelBuilder, classifier
 from tests.firmware.oracle import tflite_micro_outputs
 from tests.firmware.random_models import RandomModel
@@ -31,8 +31,8 @@ def schema_for(model):
     return Schema(features, classes, (0.0,) * count, (1.0,) * count, graph.input.shape)
 
 
-def test_the_bytes_are_those_of_the_spec():
-    content = build_bundle("pets", 7, SCHEMA, MODEL, KEY)
+def test_the_bytes_of_format_1_are_those_of_the_spec():
+    content = build_bundle("pets", 7, SCHEMA, MODEL, KEY, 1)
     key_id = KEY.public_key().public_numbers().x.to_bytes(32)[:8]
     assert content[:16] == b"EFMB" + struct.pack("<3I", 1, len(content), 7)
     assert content[16:56] == b"pets" + bytes(28) + key_id
@@ -48,8 +48,50 @@ def test_the_bytes_are_those_of_the_spec():
     KEY.public_key().verify(signature, content[:-64], ec.ECDSA(hashes.SHA256()))
 
 
-def test_a_bundle_reads_back_and_no_changed_byte_does():
-    content = build_bundle("n" * 32, 7, SCHEMA, MODEL, KEY)
+def test_the_bytes_of_format_2_are_those_of_the_spec():
+    content = mixed_bundle(KEY, 7, mixed_schema(("Cat", "\u00c9")))
+    assert content[:20] == b"EFMB" + struct.pack("<3I", 2, len(content), 7) + b"pets"
+    assert struct.unpack_from("<2I", content, 60) == (0xFF, 8)
+    table = list(struct.iter_unpack("<3I", content[68 : 68 + 8 * 12]))
+    assert not any(at % 16 for _, at, _ in table)
+    sections = {kind: content[at : at + size] for kind, at, size in table}
+    assert sections[0] == struct.pack("<2I", 2, 1) + b"a\0kind\0"
+    assert sections[1] == struct.pack("<3I2f", 0, 2, 2, -999, -99.9)
+    assert sections[2] == struct.pack("<6I", 0, 0, 0, 2, 1, 0) + "cat\0\u00e9\0".encode()
+    folds = sections[3].decode().split("\0")
+    folds = dict(zip(folds[::2], folds[1::2], strict=False))
+    assert {"\u00c9": "\u00e9", "E\u0301": "\u00e9", "\u00a0": " "}.items() <= folds.items()
+    assert sections[4] == struct.pack("<6f", 0, 0.5, 0.5, 1, 1, 1)
+    model = classifier([[1, 1, 0], [0, 0, 1]])
+    assert sections[5] == struct.pack("<fifi", 1 / 32, 0, 1 / 256, -128) + model
+    assert sections[6] == b"cat\0dog\0"
+    assert sections[7][:12] == struct.pack("<3I", 4, 1, 8)
+    # The last test has a marker, which is at the mean, and the second category: 0 and 1 less 0.5.
+    levels = np.array([[0, -16, 16]], np.int8)
+    last = struct.pack("<f", -99.9) + "\u00e9\0".encode() + levels.tobytes()
+    assert sections[7].endswith(last + tflite_micro_outputs(model, levels).tobytes())
+    assert encode_bundle(decode_bundle(content, KEY.public_key()), KEY)[:-64] == content[:-64]
+
+
+def test_format_1_does_without_markers_and_refuses_categories():
+    marked = replace(SCHEMA, markers=((-999.0,), ()))
+    plain, without = (build_bundle("pets", 1, s, MODEL, KEY, 1) for s in (SCHEMA, marked))
+    assert plain[:-64] == without[:-64]
+    with pytest.raises(NoBundleError, match="'kind'"):
+        build_bundle("pets", 1, mixed_schema(), classifier(np.ones((2, 3))), KEY, 1)
+    with pytest.raises(NoBundleError, match=r"'kind' .* 255 bytes"):
+        mixed_bundle(KEY, schema=mixed_schema(("a", "\u00e9" * 128)))
+
+
+def test_the_tests_of_a_large_input_take_less_room_in_format_2():
+    model = one_layer("RELU", (1, 16, 16, 2))
+    made = build_bundles("pets", 1, schema_for(model), model, KEY).made
+    assert len(made[2]) < len(made[1])
+
+
+@pytest.mark.parametrize("format_", [1, 2])
+def test_a_bundle_reads_back_and_no_changed_byte_does(format_):
+    content = build_bundle("n" * 32, 7, SCHEMA, MODEL, KEY, format_)
     read = decode_bundle(content, KEY.public_key())
     assert (read.name, read.version, read.model) == ("n" * 32, 7, MODEL)
     assert (read.features, read.labels) == (SCHEMA.features, SCHEMA.classes)
@@ -59,8 +101,8 @@ def test_a_bundle_reads_back_and_no_changed_byte_does():
         changed[offset] ^= 1
         with pytest.raises(InputError):
             decode_bundle(bytes(changed), KEY.public_key())
-    with pytest.raises(InputError, match="format 2; upgrade"):
-        decode_bundle(content[:4] + b"\2" + content[5:], KEY.public_key())
+    with pytest.raises(InputError, match="format 3; upgrade"):
+        decode_bundle(content[:4] + b"\3" + content[5:], KEY.public_key())
 
 
 def test_the_planner_reuses_what_no_later_layer_reads():
@@ -166,7 +208,7 @@ def test_a_damaged_model_gets_no_bundle_or_one_that_the_engine_runs_alike(saniti
         damaged = bytearray(whole)
         damaged[random.integers(len(whole))] ^= 1 << random.integers(8)
         try:
-            content = build_bundle("pets", 1, schema, bytes(damaged), KEY)
+            content = build_bundle("pets", 1, schema, bytes(damaged), KEY, 1)
         except NoBundleError:
             continue
         given, expected = decode_bundle(content, KEY.public_key()).tests[0]

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from paho.mqtt import publish
 
-from tests.firmware.bundles import bundle
+from tests.firmware.bundles import bundle, with_sections
 from tests.publishing.test_mqtt import Broker
 
 
@@ -41,7 +41,13 @@ def test_a_bundle_damaged_on_its_way_is_taken_at_a_later_try(run_rig, state):
 
 def test_a_bundle_refused_by_its_header_leaves_the_fallback_in_flash(run_rig, state):
     key = state.signing_key()
-    for unwanted in (bundle(key, 1), bundle(key, 2), bundle(key, 3, "other")):
+    for unwanted in (
+        bundle(key, 1),
+        bundle(key, 2),
+        bundle(key, 2, format_=1),
+        bundle(key, 3, "other"),
+        with_sections(key, bundle(key, 3), {8: b"windows"}),
+    ):
         *_, poll = run_rig("scripted", bundle(key, 2), "poll", unwanted, "poll")
         assert poll["flash_operations"] == 0
 

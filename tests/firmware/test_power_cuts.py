@@ -2,18 +2,23 @@
 
 import math
 
-from tests.firmware.bundles import bundle
+from tests.firmware.bundles import bundle, mixed_bundle
 
 WAYS_TO_TEAR = 4
 
 
 def test_after_a_cut_at_any_write_or_erase_the_old_or_the_new_model_boots(run_rig, state):
     # The first fills an empty device, the second the empty slot, the third overwrites the first.
-    sizes = {1: 4500, 2: 100, 3: 8500}
-    bundles = [bundle(state.signing_key(), n, padding_bytes=size) for n, size in sizes.items()]
+    key = state.signing_key()
+    bundles = [
+        bundle(key, 1, padding_bytes=4500, format_=1),
+        mixed_bundle(key, 2, padding_bytes=100),
+        mixed_bundle(key, 3, padding_bytes=8500),
+        bundle(key, 4, padding_bytes=100, format_=1),
+    ]
     updates = run_rig("power_cuts", *bundles)
 
-    assert [(update["old"], update["new"]) for update in updates] == [(0, 1), (1, 2), (2, 3)]
+    assert [(update["old"], update["new"]) for update in updates] == [(n, n + 1) for n in range(4)]
     for update, content in zip(updates, bundles, strict=True):
         sectors, chunks = math.ceil(len(content) / 4096), math.ceil(len(content) / 1024)
         record, header, erases_and_marks = 4, 1, 2 * sectors - 1

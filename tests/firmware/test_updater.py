@@ -7,8 +7,14 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from edgefed.local.fleet import free_ports, wait_until
-from edgefed_common.bundle import decode_bundle
-from tests.firmware.bundles import assert_answers_as, bundle, signed_with_changes
+from edgefed_common.bundle import Section, decode_bundle
+from tests.firmware.bundles import (
+    assert_answers_as,
+    bundle,
+    mixed_bundle,
+    signed_with_changes,
+    with_sections,
+)
 
 SLOT_BYTES, SECTOR_BYTES = 512 * 1024, 4096
 
@@ -151,7 +157,7 @@ BAD_BUNDLES = {
         lambda key, good: _claiming(good[:-100], 8, len(good) - 100),
     ),
     "a web page": ("not a bundle", lambda key, good: b"<html>Sign in to this WiFi</html>" * 9),
-    "altered scaling": ("bad signature", lambda key, good: flipped(good, 105)),
+    "altered scaling": ("bad signature", lambda key, good: flipped(good, 161)),
     "altered model": ("bad signature", lambda key, good: flipped(good, 5000)),
     "altered signature": ("bad signature", lambda key, good: flipped(good, -1)),
     "old, number raised": ("bad signature", lambda key, good: _claiming(bundle(key, 4), 12, 6)),
@@ -159,7 +165,29 @@ BAD_BUNDLES = {
     "another key, our id": ("bad signature", lambda key, good: _stranger_with_our_id(good)),
     "older": ("version 4: older than the live version", lambda key, good: bundle(key, 4)),
     "another name": ("made for another model name", lambda key, good: bundle(key, 6, "pets2")),
-    "newer format": ("needs newer firmware", lambda key, good: _claiming(good, 4, 2)),
+    "newer format": ("needs newer firmware", lambda key, good: _claiming(good, 4, 3)),
+    "a later section that is required": (
+        "version 6: bundle format needs newer firmware",
+        lambda key, good: with_sections(key, good, {8: b"windows"}),
+    ),
+    "no scaling": (
+        "damaged bundle",
+        lambda key, good: with_sections(key, good, {Section.SCALING: None}),
+    ),
+    "other scaling than the tests had": (
+        "wrong input for a test",
+        lambda key, good: signed_with_changes(key, good, mean=(0.0, 21.0)),
+    ),
+    "other markers than the tests had": (
+        "wrong input for a test",
+        lambda key, good: signed_with_changes(key, mixed_bundle(key, 6), markers=()),
+    ),
+    "other categories than the tests had": (
+        "wrong input for a test",
+        lambda key, good: signed_with_changes(
+            key, mixed_bundle(key, 6), categories=((), ("big dog", "cat"))
+        ),
+    ),
     "oversized": (
         "larger than the flash slot",
         lambda key, good: signed_with_changes(key, good, model=bytes(SLOT_BYTES - SECTOR_BYTES)),
@@ -191,6 +219,21 @@ def test_a_bad_bundle_is_refused_and_the_old_model_keeps_answering(start_device,
         assert_answers_as(device, 5)
         follow(device, server, good, 6)
         wait_until(lambda: not device.status().refusal, "the refusal to be forgotten", 60)
+
+
+def test_a_later_section_that_is_optional_is_passed_over(start_device, server, key):
+    content = with_sections(key, bundle(key, 1), {8: b"ranges", 40: b""}, optional=(8, 40))
+    with start_device() as device:
+        follow(device, server, content, 1)
+
+
+def test_it_follows_a_server_that_has_only_the_first_formats_path(start_device, server, key):
+    server.file, server.cut_after_bytes = "bundle", 6000
+    with start_device() as device:
+        for version in (1, 2):
+            follow(device, server, bundle(key, version, format_=1), version)
+        wait_until(lambda: device.status().poll == "ok (304)", "a poll that finds nothing new")
+    server.wait_for(206)
 
 
 def test_a_bundle_that_exactly_fills_the_slot_is_taken(start_device, server, key):

@@ -29,7 +29,7 @@ def test_the_manifest_describes_every_file_that_is_served(provider):
     assert (manifest["version"], manifest["classes"]) == (1, ["cat", "dog", "eel"])
     assert manifest["scores"]["int8"]["clients"]["balanced_accuracy"] == pytest.approx(0.9)
     assert "confusion" not in manifest["scores"]["int8"]["clients"]
-    assert len(manifest["files"]) == 4
+    assert len(manifest["files"]) == 5
     for file, described in manifest["files"].items():
         body = provider.curl(f"pets/1/{file}").body
         assert described == {"size": len(body), "sha256": hashlib.sha256(body).hexdigest()}

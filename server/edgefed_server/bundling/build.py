@@ -1,42 +1,85 @@
-"""From an int8 model and its schema to a signed bundle."""
+"""From an int8 model and its schema to a signed bundle in each format that can hold them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from msgspec.structs import replace
 
-from edgefed_common.bundle import Bundle, Quantization, encode_bundle
+from edgefed_common.bundle import FORMATS, Bundle, Quantization, encode_bundle
+from edgefed_common.data.inputs import category_key
 from edgefed_common.schema import Schema
+from edgefed_common.wording import quoted
 from edgefed_server.bundling import limits
 from edgefed_server.bundling.arena import plan_arena
-from edgefed_server.bundling.emulator import check_operators, emulate
-from edgefed_server.bundling.fixed_point import round_once
+from edgefed_server.bundling.emulator import check_operators
+from edgefed_server.bundling.folds import folds_for
 from edgefed_server.bundling.graph import FileTensor, Graph, read_graph
-from edgefed_server.bundling.limits import require
+from edgefed_server.bundling.limits import NoBundleError, require
+from edgefed_server.bundling.vectors import level_tests, raw_tests
 
-_TESTS = 4
 _TRIALS = 16
-_LEAST_TOLERANCE = 8
+
+
+class Bundles(NamedTuple):
+    """Each format is in `made` or in `lacking`."""
+
+    made: dict[int, bytes]
+    lacking: dict[int, str]
+    """Why the firmware that reads this format could not run the model."""
+    arena_bytes: int = 0
+
+
+def build_bundles(
+    name: str,
+    version: int,
+    schema: Schema,
+    int8_model: bytes,
+    key: EllipticCurvePrivateKey,
+    trials: int = _TRIALS,
+) -> Bundles:
+    try:
+        graph, common = _assemble(name, version, schema, int8_model, trials)
+    except NoBundleError as reason:
+        return Bundles({}, dict.fromkeys(FORMATS, str(reason)))
+    bundles = Bundles({}, {}, common.arena_bytes)
+    for format_, adapt in zip(FORMATS, (_as_format_1, _as_format_2), strict=True):
+        try:
+            content = encode_bundle(adapt(common, graph, schema), key)
+            _require_fits_slot("the bundle", len(content))
+            bundles.made[format_] = content
+        except NoBundleError as reason:
+            bundles.lacking[format_] = str(reason)
+    return bundles
 
 
 def build_bundle(
-    name: str, version: int, schema: Schema, int8_model: bytes, key: EllipticCurvePrivateKey
+    name: str,
+    version: int,
+    schema: Schema,
+    int8_model: bytes,
+    key: EllipticCurvePrivateKey,
+    format_: int = FORMATS[-1],
 ) -> bytes:
     """Raises `NoBundleError` for a model that the firmware could not run."""
-    return signed(assemble(name, version, schema, int8_model), key)
+    bundles = build_bundles(name, version, schema, int8_model, key)
+    require(format_ in bundles.made, bundles.lacking.get(format_, ""))
+    return bundles.made[format_]
 
 
-def assemble(
-    name: str, version: int, schema: Schema, int8_model: bytes, trials: int = _TRIALS
-) -> Bundle:
+def _assemble(
+    name: str, version: int, schema: Schema, int8_model: bytes, trials: int
+) -> tuple[Graph, Bundle]:
     _require_fits_slot("the int8 model", len(int8_model))
     graph = read_graph(int8_model)
     check_operators(graph)
     check_schema(schema)
+    inputs = math.prod(schema.input_shape)
     require(
-        (graph.input.count, graph.output.count) == (math.prod(schema.shape), len(schema.classes)),
+        (graph.input.count, graph.output.count) == (inputs, len(schema.classes)),
         f"the model takes {graph.input.count} values and gives {graph.output.count}, but the data "
-        f"has {math.prod(schema.shape)} and {len(schema.classes)} classes",
+        f"has {inputs} and {len(schema.classes)} classes",
     )
     arena_bytes, operations = plan_arena(graph)
     require(
@@ -49,28 +92,48 @@ def assemble(
         f"one inference takes {operations:,} operations, and the firmware's limit is "
         f"{limits.MAX_OPERATIONS:,}; use fewer channels or a smaller input",
     )
-    tests, tolerance = _generate_tests(graph, trials)
-    return Bundle(
+    mean, scale = schema.input_scaling
+    return graph, Bundle(
         name=name,
         version=version,
         features=schema.features,
-        mean=schema.mean,
-        scale=schema.scale,
+        mean=mean,
+        scale=scale,
         steps=math.prod(schema.shape[:-1]),
         labels=schema.classes,
         input=_quantization(graph.input),
         output=_quantization(graph.output),
         arena_bytes=arena_bytes,
-        tests=tests,
-        tolerance=tolerance,
         model=int8_model,
+        **level_tests(graph, trials),
     )
 
 
-def signed(bundle: Bundle, key: EllipticCurvePrivateKey) -> bytes:
-    content = encode_bundle(bundle, key)
-    _require_fits_slot("the bundle", len(content))
-    return content
+def _as_format_1(bundle: Bundle, graph: Graph, schema: Schema) -> Bundle:
+    """Markers are left out. Its firmware gives every true reading the right input without them."""
+    require(not schema.categories, f"format 1 cannot hold the categories of {_columns(schema)}")
+    return bundle
+
+
+def _as_format_2(bundle: Bundle, graph: Graph, schema: Schema) -> Bundle:
+    keys = tuple(tuple(map(category_key, names)) for names in schema.categories)
+    every_key = [key for own in keys for key in own]
+    require(
+        all(len(key.encode()) <= limits.MAX_CATEGORY_BYTES for key in every_key),
+        f"a category of {_columns(schema)} has more than {limits.MAX_CATEGORY_BYTES} bytes",
+    )
+    return replace(
+        bundle,
+        format=2,
+        markers=schema.markers,
+        categories=keys,
+        folds=folds_for(every_key) if keys else (),
+        **raw_tests(graph, schema, bundle.tolerance),
+    )
+
+
+def _columns(schema: Schema) -> str:
+    return quoted(schema.categorical)
 
 
 def _require_fits_slot(what: str, size_bytes: int) -> None:
@@ -95,22 +158,3 @@ def check_schema(schema: Schema) -> None:
 
 def _quantization(tensor: FileTensor) -> Quantization:
     return Quantization(float(tensor.scale), tensor.zero_point)
-
-
-def _generate_tests(graph: Graph, trials: int) -> tuple[tuple[tuple[bytes, bytes], ...], int]:
-    """Random inputs with their outputs, and how far another engine's rounding may move those.
-
-    Scaled features have mean 0 and deviation 1, so such noise reaches the levels that real rows
-    do. How far one level in an early layer carries depends on the model, so it is measured.
-    """
-    scaled = np.random.default_rng(0).normal(size=(trials, graph.input.count))
-    levels = np.rint(scaled / float(graph.input.scale)) + graph.input.zero_point
-    inputs = np.clip(levels, -128, 127).astype(np.int64)
-    outputs = np.array([emulate(graph, row) for row in inputs])
-    others = np.array([emulate(graph, row, round_once) for row in inputs])
-    tolerance = min(_LEAST_TOLERANCE + 2 * int(np.abs(outputs - others).max()), 255)
-    tests = tuple(
-        (inputs[row].astype(np.int8).tobytes(), outputs[row].astype(np.int8).tobytes())
-        for row in np.arange(_TESTS) % trials
-    )
-    return tests, tolerance

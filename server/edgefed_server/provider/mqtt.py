@@ -20,7 +20,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_server.events import Event, Finished, RoundDone, Started, Waiting
 from edgefed_server.registry.catalog import Catalog
-from edgefed_server.registry.versions import BUNDLE, Version
+from edgefed_server.registry.versions import BUNDLES, Version
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +171,8 @@ def _announcer_file(catalog: Catalog) -> IO[str]:
 
 
 def _notice(version: Version) -> tuple[str, bytes]:
-    payload = _payload(name=version.name, version=version.version, bundle=BUNDLE in version.files)
+    served = {file: version.file_for(file) is not None for file in BUNDLES.values()}
+    payload = _payload(name=version.name, version=version.version, **served)
     return f"edgefed/models/{version.name}", payload
 
 

@@ -14,7 +14,7 @@ from edgefed_server.provider.downloads import Download, answer, tag_of
 from edgefed_server.provider.polls import Poll, PollRecord, read_poll
 from edgefed_server.registry.catalog import NAME_PATTERN, NoVersionError
 from edgefed_server.registry.registry import Registry
-from edgefed_server.registry.versions import BUNDLE, SERVED, Index, manifest
+from edgefed_server.registry.versions import BUNDLES, SERVED, Index, manifest
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class _Provider:
         index = self._registry.index(name)
         if index is None:
             return _refusal(404, f"there is no model {name}")
-        unsure = index.numbering == "unsure" and (asked, file) == ("latest", BUNDLE)
+        unsure = index.numbering == "unsure" and asked == "latest" and file in BUNDLES.values()
         if unsure and poll and self._is_ahead(poll, index, request):
             await asyncio.to_thread(self._registry.overtake, name)
             index = self._registry.known(name)
@@ -109,9 +109,10 @@ class _Provider:
         """The device has a higher number, or another bundle under the live one."""
         if poll.model_version != index.live.version:
             return (poll.model_version or 0) > index.live.version
-        bundle = self._registry.version(poll.model, index.live.version).files.get(BUNDLE)
+        live = self._registry.version(poll.model, index.live.version)
+        tags = tuple(tag_of(live.files[BUNDLES[format_]]) for format_ in live.bundles)
         held = [etag.value for etag in request.if_none_match or ()]
-        return bool(bundle and held and not held[0].startswith(tag_of(bundle)))
+        return bool(tags and held and not held[0].startswith(tags))
 
     async def _download(self, name: str, number: int, file: str | None) -> Download:
         """A fleet that polls at once shares one read and one compression."""
@@ -132,9 +133,9 @@ class _Provider:
         version = self._registry.version(name, number)
         if file is None:
             return Download.of(to_json(manifest(version)), "application/json")
-        if file not in version.files:
-            raise NoVersionError(f"version {number} of {name} has no bundle: {version.no_bundle}")
-        return Download.of(self._registry.read(version, file), "application/octet-stream")
+        if (stored := version.file_for(file)) is None:
+            raise NoVersionError(f"version {number} of {name} has no {file}: {version.no_bundle}")
+        return Download.of(self._registry.read(version, stored), "application/octet-stream")
 
 
 def _refusal(status: int, text: str) -> web.Response:

@@ -12,7 +12,7 @@ from edgefed_common.schema import Schema
 from edgefed_common.tasks import Tally, task_of
 from edgefed_common.wording import listed
 from edgefed_server import keys
-from edgefed_server.bundling import NoBundleError, build_bundle
+from edgefed_server.bundling import build_bundles
 from edgefed_server.events import Event, Notice
 from edgefed_server.publishing.gate import (
     GROSS,
@@ -26,7 +26,7 @@ from edgefed_server.records import ExportedModel
 from edgefed_server.registry.catalog import check_name, other_features
 from edgefed_server.registry.descriptions import announcement
 from edgefed_server.registry.registry import Registry
-from edgefed_server.registry.versions import BUNDLE, HeldBack, Version, now
+from edgefed_server.registry.versions import HeldBack, Version, now
 from edgefed_server.run_folder import TFLITE
 from edgefed_server.scores import pool, standing_apart, without
 from edgefed_server.training import Candidate
@@ -142,11 +142,13 @@ class GatedPublisher:
         """What is wrong with a model, however it compares."""
         if model.objections:
             return model.objections[0]
-        if live and BUNDLE in live.files:
-            try:
-                build_bundle(self._name, 1, model.schema, model.files["int8"], keys.new_key())
-            except NoBundleError as error:
-                return f"the live model has a bundle for ESP32s, and this one has none: {error}"
+        if live and live.bundles:
+            new = build_bundles(self._name, 1, model.schema, model.files["int8"], keys.new_key())
+            if lost := sorted(new.lacking.keys() & live.bundles):
+                return (
+                    f"the live model has a bundle of format {lost[0]} for ESP32s, and this one "
+                    f"has none: {new.lacking[lost[0]]}"
+                )
         return None
 
     def _compare(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from edgefed_common.errors import EdgefedError, InputError, suggestion
-from edgefed_common.schema import Schema
+from edgefed_common.schema import NEWEST_FORMAT, Schema
 from edgefed_common.stored import DamagedError, read_json
 from edgefed_server.damage import Check, DamagedStateError, Inspector
 from edgefed_server.registry.versions import (
@@ -48,7 +48,7 @@ def check_name(name: str) -> None:
 
 
 def other_features(live: Schema, new: Schema) -> str | None:
-    """How a new model's input differs. Its scaling and classes may: the bundle carries them."""
+    """How a new model's input differs. Its scaling, markers and categories are in its bundle."""
     changes = [
         f"{verb} {', '.join(map(repr, names[:5]))}{', ...' if len(names) > 5 else ''}"
         for verb, names in (
@@ -61,6 +61,10 @@ def other_features(live: Schema, new: Schema) -> str | None:
         return " and ".join(changes)
     if new.features != live.features:
         return "has its features in another order"
+    if recast := sorted({*new.categorical} ^ {*live.categorical}):
+        return (
+            f"takes {recast[0]!r} as {'categories' if recast[0] in new.categorical else 'numbers'}"
+        )
     if new.shape != live.shape:
         return f"takes rows of shape {new.shape} instead of {live.shape}"
     if new.vocabulary != live.vocabulary:
@@ -116,7 +120,7 @@ class Catalog:
     def version(self, name: str, number: int) -> Version:
         path = self._folder(name) / str(number) / RECORD
         try:
-            return _read(path, Version, name)
+            return _read(path, Version, name, NEWEST_FORMAT)
         except DamagedStateError:
             raise self._unreadable(name, number, path) from None
 
@@ -206,9 +210,9 @@ class Catalog:
         return _damaged(path, name)
 
 
-def _read(path: Path, stored_type: type[Stored], name: str) -> Stored:
+def _read(path: Path, stored_type: type[Stored], name: str, newest_format: int = FORMAT) -> Stored:
     try:
-        return read_json(path, stored_type, FORMAT)
+        return read_json(path, stored_type, newest_format)
     except (DamagedError, FileNotFoundError):
         raise _damaged(path, name) from None
 

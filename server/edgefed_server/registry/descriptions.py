@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from edgefed_common.stored import to_json
-from edgefed_common.wording import aligned
+from edgefed_common.wording import aligned, quoted
 from edgefed_server.registry.versions import ModelListing, Version, manifest
 
 Running = Mapping[str, Mapping[int, int]]
@@ -12,9 +12,26 @@ Running = Mapping[str, Mapping[int, int]]
 
 def announcement(version: Version) -> str:
     text = f"Published {version.name} version {version.version}"
-    if version.no_bundle is not None:
+    if not version.bundles:
         return f"{text}, without a bundle for microcontrollers: {version.no_bundle}"
-    return text
+    return f"{text}. {caveat}" if (caveat := firmware_caveat(version)) else text
+
+
+def firmware_caveat(version: Version) -> str | None:
+    """Which firmware gets less than the whole model, if any gets a bundle."""
+    if version.bundles == [2]:
+        return (
+            "ESP32s with the firmware of release 0.1.0 keep the model that they have, until you "
+            f"upgrade it: {version.no_bundle}"
+        )
+    schema = version.schema
+    if not version.bundles or not schema.markers:
+        return None
+    marked = [name for name, values in zip(schema.features, schema.markers, strict=True) if values]
+    lack = f'the markers for "no reading" in {quoted(marked)} for measurements'
+    if version.no_bundle2:
+        return f"ESP32s get it in format 1, and so take {lack}: {version.no_bundle2}"
+    return f"ESP32s with the firmware of release 0.1.0 get it too, but take {lack}; upgrade them"
 
 
 def scores_of(version: Version) -> str:
@@ -66,7 +83,8 @@ def _row(model: ModelListing, version: Version, running: Running) -> Sequence[ob
         "live": live,
         "pinned": live and model.pinned,
         f"same model as {version.origin}": version.origin != version.version,
-        "no bundle": version.no_bundle is not None,
+        "no bundle": not version.bundles,
+        "not for firmware 0.1.0": version.bundles == [2],
     }
     score = version.results["int8"].score
     return (

@@ -32,12 +32,12 @@ from edgefed_common.files import sync_folder, write_atomically
 from edgefed_common.stored import to_sealed_json
 from edgefed_common.wording import listed
 from edgefed_server import keys
-from edgefed_server.bundling import NoBundleError, build_bundle
+from edgefed_server.bundling import build_bundles
 from edgefed_server.damage import DamagedStateError
 from edgefed_server.records import ExportedModel
 from edgefed_server.registry.catalog import INDEX, RECORD, Catalog, check_name
 from edgefed_server.registry.versions import (
-    BUNDLE,
+    BUNDLES,
     LAST_NUMBER,
     FileInfo,
     FirstHeldBack,
@@ -327,20 +327,19 @@ def _assemble(
         SCHEMA: schema_json(model.schema),
         **{file: model.files[precision] for precision, file in TFLITE.items()},
     }
-    no_bundle = None
-    try:
-        contents[BUNDLE] = build_bundle(name, number, model.schema, model.files["int8"], key)
-    except NoBundleError as error:
-        no_bundle = str(error)
+    bundles = build_bundles(name, number, model.schema, model.files["int8"], key)
+    contents |= {BUNDLES[format_]: content for format_, content in bundles.made.items()}
     version = Version(
+        format=model.schema.file_format,
         name=name,
         version=number,
         origin=origin,
         published=now(),
         **model.card(),
         files={file: FileInfo.of(content) for file, content in contents.items()},
-        signed_by=_key_id(key) if BUNDLE in contents else None,
-        no_bundle=no_bundle,
+        signed_by=_key_id(key) if bundles.made else None,
+        no_bundle=bundles.lacking.get(1),
+        no_bundle2=bundles.lacking.get(2),
     )
     return version, {**contents, RECORD: to_sealed_json(version)}
 

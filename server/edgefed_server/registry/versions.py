@@ -14,8 +14,9 @@ FORMAT = 1
 LAST_NUMBER = 2**32 - 1
 """The bundle's field for a version is 32 bits wide."""
 
-BUNDLE = "bundle"
-SERVED = (BUNDLE, *TFLITE.values())
+BUNDLES = {1: "bundle", 2: "bundle2"}
+"""Each format's file. Firmware asks for that of the highest format that it reads."""
+SERVED = (*BUNDLES.values(), *TFLITE.values())
 
 Numbering = Literal["count", "jump", "unsure"]
 """How a name's next number is found: see registry.py."""
@@ -33,7 +34,8 @@ class FileInfo(msgspec.Struct, frozen=True):
 class Version(ModelCard, frozen=True, kw_only=True):
     """version.json."""
 
-    format: int = FORMAT
+    format: int
+    """Its schema's `file_format`."""
     name: str
     version: int
     origin: int
@@ -41,9 +43,22 @@ class Version(ModelCard, frozen=True, kw_only=True):
     published: datetime
     files: dict[str, FileInfo]
     signed_by: str | None
-    """The SHA-256 of the public key that checks the bundle."""
+    """The SHA-256 of the public key that checks the bundles."""
     no_bundle: str | None
-    """Why there is no bundle."""
+    """Why there is no bundle of format 1."""
+    no_bundle2: str | None = None
+    """Why there is none of format 2. Release 0.1.0 made none, and gave no reason."""
+
+    @property
+    def bundles(self) -> list[int]:
+        """The formats that it has."""
+        return [format_ for format_, file in BUNDLES.items() if file in self.files]
+
+    def file_for(self, asked: str) -> str | None:
+        """What is served under a name. Firmware that reads a format reads the lower ones too."""
+        highest = max((format_ for format_, file in BUNDLES.items() if file == asked), default=0)
+        choices = [asked, *(BUNDLES[format_] for format_ in range(highest - 1, 0, -1))]
+        return next((file for file in choices if file in self.files), None)
 
 
 class HeldBack(msgspec.Struct, frozen=True):
@@ -106,7 +121,8 @@ def now() -> datetime:
 def manifest(version: Version) -> dict[str, object]:
     """It leaves out confusion matrices, whose counts say too much about a small fleet's rows."""
     return {
-        "format": FORMAT,
+        # A program that knows only format 1 could not build an input from categories.
+        "format": 2 if version.schema.categories else FORMAT,
         "name": version.name,
         "version": version.version,
         "origin": version.origin,
@@ -121,7 +137,9 @@ def manifest(version: Version) -> dict[str, object]:
             for precision, result in version.results.items()
         },
         "files": {file: info for file, info in version.files.items() if file in SERVED},
+        "bundles": version.bundles,
         "no_bundle": version.no_bundle,
+        "no_bundle2": version.no_bundle2,
     }
 
 

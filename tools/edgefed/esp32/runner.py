@@ -34,10 +34,10 @@ class Figures(msgspec.Struct, frozen=True):
     stack_bytes: int
 
 
-def rv32_command() -> list[str]:
+def rv32_command(target: str = "run_model.rv32") -> list[str]:
     if not shutil.which(_QEMU):
         raise EdgefedError(f"{_QEMU} is missing; on Debian, run: sudo apt install {RV32_PACKAGES}")
-    program = build_program("run_model.rv32", RV32_PACKAGES)
+    program = build_program(target, RV32_PACKAGES)
     return [_QEMU, *_QEMU_OPTIONS.split(), "-kernel", str(program)]
 
 

@@ -1,0 +1,43 @@
+/* From raw lines to the model's input, on the host or on rv32imc under QEMU.
+ *
+ * It loads bundle.bin from the working folder, which runs the bundle's tests but checks no
+ * signature. For each line of lines.csv it prints the input's levels and the label.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "core/csv.h"
+#include "core/platform.h"
+
+static int stop(const char *reason) {
+    puts(reason);
+    return 1;
+}
+
+int main(void) {
+    static _Alignas(16) uint8_t content[EF_SLOT_BYTES], arena[EF_ARENA_BYTES];
+    static char line[8192], problem[160];
+    FILE *file = fopen("bundle.bin", "rb"), *lines = fopen("lines.csv", "rb");
+    if (!file || !lines) return stop("cannot open a file");
+    const uint32_t size = (uint32_t)fread(content, 1, sizeof content, file);
+    ef_classifier classifier = {.engine = &ef_int8_engine};
+    ef_status status = ef_bundle_read(&classifier.bundle, content, size);
+    if (status == EF_OK) status = ef_classifier_load(&classifier, arena, sizeof arena);
+    if (status != EF_OK) return stop(ef_status_text(status));
+
+    const ef_cells no_header = {0};
+    while (fgets(line, sizeof line, lines)) {
+        line[strcspn(line, "\n")] = '\0';
+        const ef_cells cells = ef_csv_split(line, no_header);
+        if (!ef_csv_set_input(&classifier, no_header, cells, problem, sizeof problem)) {
+            return stop(problem);
+        }
+        for (uint32_t i = 0; i < classifier.network.input_count; i++) {
+            printf("%d ", classifier.network.input[i]);
+        }
+        ef_prediction prediction;
+        if (ef_classifier_run(&classifier, &prediction) != EF_OK) return stop("the engine failed");
+        puts(prediction.label);
+    }
+    return 0;
+}
