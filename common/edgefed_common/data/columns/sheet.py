@@ -23,7 +23,6 @@ _CHUNK_CELLS = 1 << 14
 _TOTALS = {
     case(word) for word in ("total", "totals", "sum") for case in (str, str.title, str.upper)
 }
-_COMMENT_MARKS = {"#", "/", "%"}
 
 
 @dataclass(frozen=True)
@@ -138,6 +137,7 @@ class _RowFilter:
         header = self._header
         width, probe = len(header.names), self._features[0]
         name, above = header.names[probe], max(header.skipped, default=0)
+        odd_starts = ("#", "/", "%", *self._totals)
         if header.skipped:
             self._notes.count(Blemish.TITLE, header.skipped[0], count=len(header.skipped))
         for line, cells in found:
@@ -147,8 +147,9 @@ class _RowFilter:
             # Nearly every row passes this test, which is cheaper than the full one.
             cell = cells[probe] if len(cells) == width and not self._below_header else ""
             plain = cell[-1:].isdigit() and cell[0] in "-+.0123456789" and cell != name
-            usual = plain and cells[0][:1] not in _COMMENT_MARKS and cells[0] not in self._totals
-            if usual or self._is_row(line, cells):
+            if plain and not cells[0].startswith(odd_starts):
+                yield line, cells
+            elif self._is_row(line, cells):
                 self._below_header = False
                 yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
 

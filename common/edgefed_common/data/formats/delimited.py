@@ -73,7 +73,7 @@ def _holds_a_separator(row: list[str]) -> bool:
 def closed_lines(lines: Iterable[str], notes: Notes) -> Iterator[str]:
     """In a log, an open quote is a torn line. It is left empty, so the rest keep their numbers."""
     for number, line in enumerate(lines, 1):
-        if line.count('"') % 2:
+        if '"' in line and line.count('"') % 2:
             notes.count(Blemish.OPEN_QUOTE, number)
             line = "\n"
         yield line
@@ -81,7 +81,7 @@ def closed_lines(lines: Iterable[str], notes: Notes) -> Iterator[str]:
 
 def split(lines: Iterable[str], name: str, dialect: dict[str, Any], after: int = 0) -> Records:
     reader = csv.reader(lines, skipinitialspace=True, **dialect)
-    strays = _STRAYS.replace(dialect["delimiter"], "")
+    strays = _STRAYS.replace(dialect["delimiter"], "") + " \t"
     start = 1
     width = 0
     try:
@@ -90,7 +90,7 @@ def split(lines: Iterable[str], name: str, dialect: dict[str, Any], after: int =
                 raise csv.Error("a quote opens there and does not close")
             if cells:
                 width = len(cells)
-                cells[-1] = cells[-1].rstrip().rstrip(strays)
+                cells[-1] = cells[-1].rstrip(strays)
                 yield after + start, cells
             start = reader.line_num + 1
     except csv.Error as error:
