@@ -21,6 +21,18 @@ _FLAGS = (
     ),
     click.option("--drop", metavar="COL,COL", multiple=True, help="Columns to leave out."),
     click.option(
+        "--categorical",
+        metavar="COL,COL",
+        multiple=True,
+        help="Columns of text or codes to use as features, with an input for each category.",
+    ),
+    click.option(
+        "--missing",
+        metavar="V,V|none",
+        multiple=True,
+        help='More values that mean "no reading". none stops the search for -999 and the like.',
+    ),
+    click.option(
         "--holdout",
         type=click.Choice(["random", "blocks", "tail"]),
         help="Which rows score the model.  [default: blocks with timestamps, else random]",
@@ -46,12 +58,9 @@ def data_flags(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_options(*args: Any, **kwargs: Any) -> Any:
-        from edgefed_common.data.options import DataOptions, take_options
+        from edgefed_common.data.options import LISTS, parts_of, take_options
 
-        for name in DataOptions.__struct_fields__:
-            if isinstance(kwargs.get(name), tuple):  # A flag that takes a list, and may be repeated
-                parts = (part.strip() for text in kwargs[name] for part in text.split(","))
-                kwargs[name] = list(filter(None, parts))
+        kwargs |= {name: parts_of(kwargs[name]) for name in LISTS}  # Each may be repeated.
         options = take_options(kwargs)
         return command(*args, options=options, **kwargs)
 

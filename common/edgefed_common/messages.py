@@ -26,7 +26,7 @@ DECLINED = 101
 UNREACHABLE = 102
 """The code of an error reply that the grid makes for an agent that it cannot reach."""
 
-ABILITIES = ("measure",)
+ABILITIES = ("measure", "markers", "categories")
 """What this release's agents can do that those of 0.1.0 cannot. docs/protocol.md explains each."""
 
 EngineName = Literal["litert", "keras"]

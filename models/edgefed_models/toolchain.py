@@ -80,8 +80,9 @@ class KerasToolchain:
         job = _job(settings, schema, extend)
         blueprint = self._checked(settings, job)
         own = blueprint.demands
-        if own.scales and (own.mean, own.scale) != (schema.mean, schema.scale):
-            job = msgspec.structs.replace(job, mean=schema.mean, scale=schema.scale)
+        mean, scale = schema.input_scaling
+        if own.scales and (own.mean, own.scale) != (mean, scale):
+            job = msgspec.structs.replace(job, mean=mean, scale=scale)
             return self._checked(settings, job)
         return blueprint
 
@@ -112,7 +113,7 @@ def _job(settings: Settings, schema: Schema, extend: bool) -> Describe:
     return Describe(
         name="" if content else settings.model,
         file=content or b"",
-        shape=schema.shape,
+        shape=schema.input_shape,
         classes=len(schema.classes),
         vocabulary=schema.vocabulary,
         extend=extend,

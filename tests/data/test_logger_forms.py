@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from edgefed_common.data import DataOptions, DataSource, read_table
+from edgefed_common.data import DataOptions, DataSource, hold_out, read_table
 from edgefed_common.errors import InputError
 from tests.data.samples import (
     ACTIVITIES,
@@ -253,12 +254,23 @@ def tables(draw):
         prefix = prefix.replace("=", "_")
     encoding, newline = pick("utf-8", "utf-8-sig", "utf-16", "cp1252"), pick("\n", "\r\n")
 
+    marker, marked = pick(None, -999.0, -9999.0, 65535.0, -555.5), random.integers(width)
+    gaps = random.random(rows) < pick(0.05, 0.5, 0.9) if marker else np.zeros(rows, bool)
+    x[gaps, marked] = marker
+    # A header of numbers is known only by rows that are unlike it.
+    at = None if form == "bands" else pick(None, random.integers(width + 1))
+    grades = random.choice(["L", "l", "Hoch_ä", "7", "07", "x2"], rows)
+
+    def with_grade(cells, grade):
+        return cells if at is None else [*cells[:at], grade, *cells[at:]]
+
     def text(chosen):
         extra = {"column": ["label"], "one-hot": [prefix + c for c in classes]}.get(labels, [])
-        heads, lines = [*names, *extra], []
+        heads, lines = [*with_grade(names, "grade"), *extra], []
         for row in chosen:
             tail = [off_on[int(n == y[row])] for n in range(len(extra))]
-            values = [*x[row].tolist(), *([classes[y[row]]] if labels == "column" else tail)]
+            values = with_grade(x[row].tolist(), str(grades[row]))
+            values += [classes[y[row]]] if labels == "column" else tail
             cells = [str(value).replace(".", "," if comma else ".") for value in values]
             if form == "json":
                 lines.append(json.dumps(dict(zip(heads, values, strict=True)), ensure_ascii=False))
@@ -281,23 +293,40 @@ def tables(draw):
         place = "{}.1.txt" if labels == "file" else "{}/take.txt"
         files = {place.format(name): np.flatnonzero(y == n) for n, name in enumerate(classes)}
     contents = {name: text(chosen).encode(encoding) for name, chosen in files.items()}
-    expected = sorted(zip(x.tolist(), (classes[n] for n in y), strict=True))
-    return contents, DataOptions(label_from=labels if by_name else None), tuple(names), expected
+    x[gaps, marked] = 0  # The mean of the schema below
+    keys = ["7", "hoch_ä", "l", "x2"]
+    inputs = x.astype(np.float32).tolist()
+    if at is not None:
+        hot = ([float(grade.lower().lstrip("0") == key) for key in keys] for grade in grades)
+        inputs = [[*row[:at], *own, *row[at:]] for row, own in zip(inputs, hot, strict=True)]
+    options = DataOptions(
+        label_from=labels if by_name else None,
+        missing=(marker,) if marker == -555.5 else (),
+        categorical=() if at is None else ("grade",),
+    )
+    schema = unscaled(with_grade(names, "grade"), classes)
+    if at is not None:
+        categories = tuple(with_grade([()] * width, tuple(keys)))
+        shares = tuple((0.0,) * len(own) for own in categories)
+        schema = replace(schema, categories=categories, shares=shares)
+    return contents, options, schema, sorted(zip(inputs, (classes[n] for n in y), strict=True))
 
 
 @pytest.mark.slow
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(tables())
 def test_a_random_table_in_a_random_form_is_read_back(tmp_path_factory, saved):
-    contents, options, features, expected = saved
+    contents, options, schema, expected = saved
     folder = tmp_path_factory.mktemp("table")
     for name, content in contents.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
 
     table = read_table(folder, options)
-    to_classify = read_table(folder, options, schema=unscaled(features, "xy"))
+    schema = replace(schema, markers=hold_out(table).survey().markers)
+    to_classify = read_table(folder, options, schema=schema)
 
-    assert table.features == features
-    assert sorted(zip(table.x.tolist(), labels_of(table), strict=True)) == expected
-    assert to_classify.x.tolist() == table.x.tolist()
+    assert table.features == schema.features
+    inputs = next(table.scaled(schema)).tolist()
+    assert sorted(zip(inputs, labels_of(table), strict=True)) == expected
+    assert next(to_classify.scaled(schema)).tolist() == inputs

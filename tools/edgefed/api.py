@@ -53,8 +53,9 @@ class Run:
         """Each row's probability of each of `classes`.
 
         `x` holds raw, unscaled rows: a DataFrame or a file's path, whose columns are matched by
-        name, or an array in the order of `features`. A missing value counts as the mean.
-        `options` say how a file is read, as `decimal="comma"` does.
+        name, or an array in the order of `features`. A missing value, one of the run's markers or
+        an unknown category counts as the mean. `options` say how a file is read, as
+        `decimal="comma"` does.
         """
         import numpy as np
 

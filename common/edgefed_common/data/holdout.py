@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edgefed_common.data.blocks import Stretches, in_block
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions, Holdout
 from edgefed_common.data.survey import Survey, survey_of
-from edgefed_common.data.table import Scaler, Table, scaled_rows
+from edgefed_common.data.table import Scaler, Table, renumbered, scaled_rows
 from edgefed_common.engine import Rows
 from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
@@ -55,9 +55,11 @@ class _TrainingScaler(Scaler):
         super().__init__(table, schema)
         self._bound = np.full(len(self.columns), np.inf, np.float32)
         if not schema.vocabulary:
-            mean, variance = np.array([survey.mean, survey.variance])[:, self.columns]
-            far = np.abs(mean - self._mean) > FAR_DEVIATIONS * self._scale.astype(np.float64)
-            self._bound[:] = np.where(far & (variance == 0), 0, FAR_DEVIATIONS)
+            figures = np.array([survey.mean, survey.variance, survey.present])
+            mean, variance, present = figures[:, self.columns]
+            far = np.abs(mean - schema.mean) > FAR_DEVIATIONS * np.array(schema.scale)
+            bound = np.where((far & (variance == 0)) | (present == 0), 0, FAR_DEVIATIONS)
+            self._bound = bound[schema.sources].astype(np.float32)
 
     def __call__(self, values: Floats) -> Floats:
         x = super().__call__(values)
@@ -75,7 +77,7 @@ def hold_out(table: Table, options: DataOptions = DEFAULT_OPTIONS) -> LocalData:
     if rule == "tail":
         held[len(table) - round(len(table) * share) :] = True
     else:
-        stretches = Stretches()
+        stretches, codes = Stretches(), table.codes()
         for part in table.parts():
             ordinals = (
                 np.arange(part.start, part.stop)
@@ -83,7 +85,7 @@ def hold_out(table: Table, options: DataOptions = DEFAULT_OPTIONS) -> LocalData:
                 else table.ordinals[table.positions[part]]
             )
             if rule == "random":
-                held[part] = _lots(table.values(part), ordinals) < share
+                held[part] = _lots(renumbered(table.values(part), codes), ordinals) < share
             elif table.places is None:
                 places = stretches.places(ordinals, table.y[table.positions[part]])
                 held[part] = in_block(places, share)
@@ -98,6 +100,7 @@ def _lots(values: Floats, ordinals: NDArray[Any]) -> NDArray[Any]:
 
     Labels, missing cells and the columns' order have no say, so correcting a label or adding a
     sensor moves no row. The place keeps equal rows from all falling on one side.
+    Markers count as the numbers that they are, and categories as they would without --categorical.
     """
     bits = (values + np.float32(0)).view(np.uint32).astype(np.uint64)  # -0.0 + 0 is 0.0
     cells = np.where(np.isnan(values), np.uint64(0), _mix(bits))

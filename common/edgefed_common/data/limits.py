@@ -7,6 +7,11 @@ import numpy as np
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 10_000
 MAX_CLASSES = 1_000
+MAX_CATEGORIES = 100
+"""Of one column, on a device and in the fleet."""
+MAX_NAMED_MARKERS = 8
+MAX_MARKERS = 32
+"""Of one feature: all the usual ones, and those that are named."""
 MAX_NAME_CHARACTERS = 200
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_ROW_VALUES = 1 << 22

@@ -37,6 +37,7 @@ class Blemish(Enum):
     NEW_NAME = "value", "left out {count} whose name is no column in the first lines"
     MISSING = "missing cell", "column {column!r}: {count}, filled with the mean"
     UNREADABLE = "cell", "column {column!r}: no plain number in {count}, filled with the mean"
+    NO_CATEGORY = "cell", "column {column!r}: no known category in {count}, counted as missing"
     STRAY_COMMA = "cell", "column {column!r}: a stray decimal comma in {count}, read as a point"
     STRAY_POINT = "cell", "column {column!r}: a stray decimal point in {count}, read as a comma"
     THOUSANDS = "cell", "column {column!r}: a mark in {count} read as separating thousands"

@@ -1,5 +1,6 @@
 """What a user can say about how a file is to be read."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -7,9 +8,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from edgefed_common.data.limits import MAX_NAMED_MARKERS, MAX_VALUE
 from edgefed_common.errors import InputError
 
 Holdout = Literal["random", "blocks", "tail"]
+
+_NO_NUMBERS = ("none", "?", "na", "n/a", "null")
 
 
 class DataOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,6 +30,9 @@ class DataOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     label_pattern: str | None = None
     """A regular expression that finds the class in that name. Alone, it means the file's name."""
     encoding: str | None = None
+    missing: tuple[float | str, ...] = ()
+    """More values that mean "no reading". "none" stops the search for the usual ones."""
+    categorical: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.holdout not in (None, "random", "blocks", "tail"):
@@ -46,13 +53,47 @@ class DataOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(
                 f"--encoding {self.encoding!r} is unknown; give a name such as cp1251 or shift_jis"
             ) from None
+        if len(self.markers) > MAX_NAMED_MARKERS:
+            raise InputError(f"--missing takes at most {MAX_NAMED_MARKERS} values")
+
+    @property
+    def markers(self) -> tuple[float, ...]:
+        """The numbers that `missing` names. NaN and infinity are missing in any case."""
+        given = (_marker(str(value).strip()) for value in self.missing)
+        return tuple(dict.fromkeys(value for value in given if abs(value) <= MAX_VALUE))
+
+    @property
+    def finds_markers(self) -> bool:
+        return all(str(value).strip().lower() != "none" for value in self.missing)
 
     @property
     def class_source(self) -> Literal["file", "folder"] | None:
         return self.label_from or ("file" if self.label_pattern else None)
 
 
+def _marker(text: str) -> float:
+    try:
+        return math.nan if text.lower() in _NO_NUMBERS else float(text.replace("\u2212", "-"))
+    except ValueError:
+        raise InputError(
+            f"--missing takes numbers or none, and not {text!r}; among numbers, any word counts "
+            "as missing already"
+        ) from None
+
+
 DEFAULT_OPTIONS = DataOptions()
+LISTS = tuple(field.name for field in msgspec.structs.fields(DataOptions) if field.default == ())
+
+
+def split_lists(values: dict[str, Any]) -> None:
+    """A settings file may give a list as one text with commas, or as a single number."""
+    for name in LISTS:
+        if isinstance(values.get(name), str | int | float):
+            values[name] = parts_of([str(values[name])])
+
+
+def parts_of(texts: Iterable[str]) -> list[str]:
+    return [part.strip() for text in texts for part in text.split(",") if part.strip()]
 
 
 def take_options(values: dict[str, Any]) -> DataOptions:
@@ -62,7 +103,9 @@ def take_options(values: dict[str, Any]) -> DataOptions:
         value = values.pop(field.name, None)
         if isinstance(value, re.Pattern):
             value = value.pattern
-        elif field.default == () and value is not None:
+        elif field.name == "missing" and isinstance(value, str):
+            value = parts_of([value])
+        elif field.name in LISTS and value is not None:
             several = isinstance(value, Iterable) and not isinstance(value, str)
             value = list(map(_plain, value if several else [value]))
         if value is not None:

@@ -43,7 +43,7 @@ def read_table(
         for file in oldest_first(find_files(path, options, notes))
     ]
     spec = ReadSpec(path.name or path.resolve().name, options, schema, group_by)
-    return in_memory(reading_of(files, spec, notes), None if schema else options.max_rows)
+    return in_memory(reading_of(files, spec, notes), spec)
 
 
 def table_from_frame(
@@ -56,8 +56,8 @@ def table_from_frame(
     """A pandas DataFrame, whose ids, dates and text are treated as those of a file."""
     if options.class_source and not schema:
         raise InputError("a DataFrame has no file or folder to name its class; use label= or y")
-    reading = read_columns(frame_columns(frame), ReadSpec("DataFrame", options, schema, group_by))
-    return in_memory(reading, None if schema else options.max_rows)
+    spec = ReadSpec("DataFrame", options, schema, group_by)
+    return in_memory(read_columns(frame_columns(frame), spec), spec)
 
 
 def reading_of(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:

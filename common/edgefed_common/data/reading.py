@@ -1,14 +1,17 @@
 """Rows on their way from a file of any format to memory or to the cache."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefed_common.data.inputs import category_key
 from edgefed_common.data.limits import MAX_ROWS
+from edgefed_common.data.markers import with_markers
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.remarks import QuotingError, private
@@ -30,6 +33,15 @@ class ReadSpec:
     """The model that is to classify the rows, which then need no labels."""
     group_by: str | None = None
 
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return self.schema.categorical if self.schema else self.options.categorical
+
+    def is_category(self, cell: str) -> bool:
+        """Whether the model knows it, in any of its features."""
+        known = chain.from_iterable(self.schema.categories if self.schema else ())
+        return category_key(cell) in map(category_key, known)
+
 
 @dataclass(frozen=True)
 class RowBatch:
@@ -47,6 +59,8 @@ class Reading:
     source: Iterator[RowBatch]
     classes: Callable[[Notes], tuple[str, ...]]
     notes: Notes
+    categories: Mapping[str, Callable[[], tuple[str, ...]]] = field(default_factory=dict)
+    """Gives each categorical feature's names, once all rows have been read."""
 
     def batches(self) -> Iterator[RowBatch]:
         """Go through the rows, once, and check them as a whole."""
@@ -72,18 +86,22 @@ class Reading:
         constant = np.flatnonzero(low == high)
         names = [repr(self.outline.features[column]) for column in constant[:20]]
         if len(constant) == 1:
-            value = private(f": always {low[constant[0]]:g}")
+            is_text = self.outline.features[constant[0]] in self.categories
+            value = private("" if is_text else f": always {low[constant[0]]:g}")
             self.notes.say(f"column {names[0]} is constant" + value)
         elif names:
             self.notes.say(f"{len(constant):,} columns are constant: {', '.join(names)}")
 
     def finished(self) -> Outline:
         classes = self.classes(self.notes)
-        return replace(self.outline, classes=classes, remarks=self.notes.remarks())
+        categories = {feature: names() for feature, names in self.categories.items()}
+        remarks = self.notes.remarks()
+        return replace(self.outline, classes=classes, categories=categories, remarks=remarks)
 
 
-def in_memory(reading: Reading, max_rows: int | None = None) -> Table:
-    most = max_rows or MAX_ROWS
+def in_memory(reading: Reading, spec: ReadSpec) -> Table:
+    """A model classifies every row, and has its own markers."""
+    most = (not spec.schema and spec.options.max_rows) or MAX_ROWS
     batches: deque[RowBatch] = deque()
     rows = kept = 0
     for batch in reading.batches():
@@ -99,6 +117,7 @@ def in_memory(reading: Reading, max_rows: int | None = None) -> Table:
         parts = [getattr(batch, name) for batch in batches]
         return None if parts[0] is None else np.concatenate(parts)[-most:]
 
-    arrays = {field.name: joined(field.name) for field in fields(RowBatch)}
+    arrays = {part.name: joined(part.name) for part in fields(RowBatch)}
     positions = np.arange(len(arrays["y"]), dtype=np.int32)
-    return Table(**vars(reading.finished()), **arrays, positions=positions)
+    table = Table(**vars(reading.finished()), **arrays, positions=positions)
+    return table if spec.schema else with_markers(table, spec.options)

@@ -1,13 +1,18 @@
 """All that the server learns of a device's rows before training."""
 
 import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import msgspec
 import numpy as np
 
+from edgefed_common.data.cells import NO_LABEL
+from edgefed_common.data.inputs import Markers, category_key
 from edgefed_common.data.limits import (
+    MAX_CATEGORIES,
     MAX_CLASSES,
     MAX_COLUMNS,
+    MAX_MARKERS,
     MAX_ROW_VALUES,
     MAX_ROWS,
     MAX_VALUE,
@@ -43,6 +48,13 @@ class Survey(msgspec.Struct, frozen=True):
     """Whether the user chose the label with --label. Otherwise the reader did."""
     in_blocks: bool = False
     """The held-out rows are runs of neighbours, and so say less than their number would."""
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    """Each feature's range, rounded outwards to one digit. A 0.1.0 agent gives none."""
+    markers: tuple[tuple[float, ...], ...] = ()
+    """Those of each feature that were found or named. The statistics are without them."""
+    categories: dict[str, dict[str, int]] = {}
+    """The rows of each category, by categorical feature. Such a feature's statistics are 0."""
 
     @property
     def rows(self) -> int:
@@ -53,11 +65,17 @@ def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:
     """Chunks are merged as in Chan, Golub and LeVeque (1979), which loses nothing to a big mean."""
     width = len(training.features)
     count, mean, squares, nonzero, logs = np.zeros((5, width))
-    cells = 0
+    low, high = np.full((2, width), np.nan)
+    categorical = [name in training.categories for name in training.features]
+    kinds = zip(training.markers, categorical, strict=False)
+    markers = tuple(() if has_categories else own for own, has_categories in kinds)
+    cells, blank = 0, Markers(markers).blank
     for part in training.parts():
-        x = training.values(part).reshape(-1, width).astype(np.float64)
+        x = blank(training.values(part)).reshape(-1, width).astype(np.float64)
         cells += len(x)
         missing = np.isnan(x)
+        x[:, categorical] = 0
+        low, high = np.fmin(low, np.fmin.reduce(x)), np.fmax(high, np.fmax.reduce(x))
         x[missing] = 0
         part_count = len(x) - missing.sum(axis=0)
         part_mean = x.sum(axis=0) / np.maximum(part_count, 1)
@@ -91,7 +109,28 @@ def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:
         warnings=tuple(text[:MAX_WARNING_CHARACTERS] for text in warnings),
         label=training.label if training.label_named else None,
         label_given=training.label_given,
+        low=tuple(_rounded(value, ROUND_FLOOR) for value in low.tolist()),
+        high=tuple(_rounded(value, ROUND_CEILING) for value in high.tolist()),
+        markers=markers if any(markers) else (),
+        categories={name: _category_counts(training, name) for name in training.categories},
     )
+
+
+def _rounded(value: float, direction: str) -> float:
+    """To one digit, so that it is no copy of a cell."""
+    return 0.0 if math.isnan(value) else float(Context(1, direction).create_decimal(value))
+
+
+def _category_counts(table: Table, feature: str) -> dict[str, int]:
+    """A code that --missing names is no category."""
+    column, names = table.features.index(feature), table.categories[feature]
+    counts = np.zeros(len(names), np.int64)
+    for part in table.parts():
+        numbers = table.x[table.positions[part], column]
+        counts += np.bincount(numbers[~np.isnan(numbers)].astype(np.intp), minlength=len(names))
+    if names and table.markers:
+        counts[np.isin(table.codes()[column], table.markers[column])] = 0
+    return {name: count for name, count in zip(names, counts.tolist(), strict=True) if count}
 
 
 def flaw(survey: Survey) -> str | None:
@@ -123,4 +162,26 @@ def flaw(survey: Survey) -> str | None:
     ):
         if len(values) != width or not all(low <= value <= high for value in values):
             return "sent statistics that are incomplete, out of range or not numbers"
+    ranges = [*survey.low, *survey.high]
+    if {len(survey.low), len(survey.high)} not in ({0}, {width}) or not np.isfinite(ranges).all():
+        return "sent ranges that are incomplete or not numbers"
+    if len(survey.markers) not in (0, width) or not all(map(_are_markers, survey.markers)):
+        return "sent markers that do not fit its features, or are past the limits"
+    if not _has_sound_categories(survey):
+        return "sent categories that do not fit its features and rows, or are past the limits"
     return None
+
+
+def _are_markers(values: tuple[float, ...]) -> bool:
+    return len(values) <= MAX_MARKERS and all(abs(value) <= MAX_VALUE for value in values)
+
+
+def _has_sound_categories(survey: Survey) -> bool:
+    tabular = set(survey.features if len(survey.shape) == 1 and not survey.vocabulary else ())
+    return survey.categories.keys() <= tabular and all(
+        len(counts) <= MAX_CATEGORIES
+        and all(is_name(name) and category_key(name) not in NO_LABEL for name in counts)
+        and min(counts.values(), default=1) > 0
+        and sum(counts.values()) <= survey.training_rows
+        for counts in survey.categories.values()
+    )

@@ -3,14 +3,16 @@
 import hashlib
 import logging
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgefed_common.data.cells import values_of
+from edgefed_common.data.inputs import InputEncoder, category_numbers
 from edgefed_common.data.names import fold, match_columns, natural_order
 from edgefed_common.data.remarks import Remark
 from edgefed_common.engine import Labels, Positions, ResidentRows, Rows
@@ -44,6 +46,10 @@ class Outline:
     vocabulary: int = 0
     closed_classes: bool = False
     """Whether a model gets an output for each of `classes`, even one that no row has."""
+    markers: tuple[tuple[float, ...], ...] = ()
+    """Each feature's values that mean "no reading" here, unless no feature has any."""
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each categorical feature, the names that its numbers stand for."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,7 +57,7 @@ class Table(Outline):
     """Some of the rows of arrays that may be mapped from a file, and are shared among subsets."""
 
     x: NDArray[Any]
-    """NaN marks a missing cell."""
+    """NaN marks a missing cell. Markers stay as they are."""
     y: Labels
     """Indices into `classes`, or -1 for a row that was read without a label."""
     positions: NDArray[np.int32]
@@ -102,9 +108,9 @@ class Table(Outline):
         kept = self.positions[chosen] if chosen.size else self.positions[:0]
         return replace(self, positions=kept, ordinals=None, places=None)
 
-    def parts(self) -> Iterator[slice]:
-        """Slices of the rows, each small enough to hold in memory."""
-        size = max(1, _CHUNK_VALUES // math.prod(self.shape))
+    def parts(self, shape: tuple[int, ...] = ()) -> Iterator[slice]:
+        """Slices of the rows, each small enough to hold in memory, in this shape too."""
+        size = max(1, _CHUNK_VALUES // math.prod(max(self.shape, shape)))
         for start in range(0, len(self), size):
             yield slice(start, min(start + size, len(self)))
 
@@ -112,9 +118,15 @@ class Table(Outline):
         """A copy of these rows, unscaled."""
         return self.x[self.positions[rows]].astype(np.float32, copy=False)
 
+    def codes(self) -> dict[int, NDArray[np.float64]]:
+        """By column, what each category reads as without --categorical: a number, or NaN."""
+        own = enumerate(self.categories.get(name) for name in self.features)
+        return {column: values_of(names, ".") for column, names in own if names}
+
     def digest(self) -> str:
         """A hash of the names, values and labels, whatever the format that held them."""
         digest = hashlib.sha256(repr((self.features, self.shape, self.vocabulary)).encode())
+        digest.update(repr(self.categories).encode() if self.categories else b"")
         names = np.array([*self.classes, ""], dtype=object)
         for part in self.parts():
             digest.update(np.nan_to_num(self.values(part), nan=np.inf).tobytes())
@@ -127,7 +139,7 @@ class Table(Outline):
     def scaled(self, schema: Schema) -> Iterator[Floats]:
         """Every row as the model takes it, in order, a chunk at a time."""
         scaler = Scaler(self, schema)
-        return (scaler(self.values(part)) for part in self.parts())
+        return (scaler(self.values(part)) for part in self.parts(schema.input_shape))
 
 
 def fit_columns(features: tuple[str, ...], shape: tuple[int, ...], schema: Schema) -> list[int]:
@@ -139,19 +151,38 @@ def fit_columns(features: tuple[str, ...], shape: tuple[int, ...], schema: Schem
     return match_columns(features, schema.features)
 
 
+def other_kind(
+    features: Sequence[str], categorical: Container[str], schema: Schema, columns: list[int]
+) -> str | None:
+    """Which of the schema's features is numbers on one side and categories on the other."""
+    theirs = set(schema.categorical)
+    for name, column in zip(schema.features, columns, strict=True):
+        if name in theirs and features[column] not in categorical:
+            return f"has numbers in {name!r}, where the model takes categories; add --categorical"
+        if name not in theirs and features[column] in categorical:
+            return f"has --categorical for {name!r}, where the model takes numbers"
+    return None
+
+
 class Scaler:
-    """Turns a table's values into a model's input, in float32 as the firmware does."""
+    """Turns a table's values into a model's input."""
 
     def __init__(self, table: Table, schema: Schema) -> None:
         try:
             self.columns = fit_columns(table.features, table.shape, schema)
         except InputError as error:
             raise InputError(f"{table.name} {error}") from None
+        if reason := other_kind(table.features, table.categories, schema, self.columns):
+            raise InputError(f"{table.name} {reason}")
         self._name = table.name
         self._in_order = self.columns == list(range(len(table.features)))
         self._vocabulary = schema.vocabulary
-        self._mean = np.array(schema.mean, np.float32)
-        self._scale = np.array(schema.scale, np.float32)
+        self._encode = InputEncoder(schema)
+        self._renumbering = {
+            place: category_numbers(table.categories[table.features[self.columns[place]]], names)
+            for place, names in enumerate(schema.categories)
+            if names
+        }
 
     def __call__(self, values: Floats) -> Floats:
         x = values if self._in_order else np.take(values, self.columns, axis=-1)
@@ -159,11 +190,14 @@ class Scaler:
             if not ((x >= 0) & (x < self._vocabulary)).all():
                 raise InputError(f"{self._name} has tokens outside 0 to {self._vocabulary - 1}")
             return x
-        with np.errstate(over="ignore"):
-            x -= self._mean
-            x /= self._scale
-        np.copyto(x, 0, where=~np.isfinite(x))
-        return x
+        return self._encode(renumbered(x, self._renumbering))
+
+
+def renumbered(x: Floats, numbers: Mapping[int, NDArray[Any]]) -> Floats:
+    """In each of these columns, category n becomes number n of that column's array."""
+    for column, new in numbers.items():
+        x[:, column] = np.append(new, np.nan)[np.nan_to_num(x[:, column], nan=-1).astype(np.intp)]
+    return x
 
 
 def scaled_rows(table: Table, schema: Schema, scaler: Scaler) -> Rows:
@@ -181,7 +215,7 @@ def scaled_rows(table: Table, schema: Schema, scaler: Scaler) -> Rows:
     if unknown or sum(counts.values()) < len(table):
         table = table.subset(indices[table.labels] >= 0)
     rows = _MappedRows(table, scaler, indices)
-    if len(table) * math.prod(table.shape) > _RESIDENT_VALUES:
+    if len(table) * math.prod(max(table.shape, schema.input_shape)) > _RESIDENT_VALUES:
         return rows
     return ResidentRows(*rows.take(np.arange(len(table))))
 

@@ -1,16 +1,20 @@
 """Writing a table so that reading the file gives the same table."""
 
 import csv
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgefed_common.data.names import csv_cell
-from edgefed_common.data.table import Table
+from edgefed_common.data.table import Table, renumbered
 
 
-def write_csv(table: Table, path: Path) -> None:
+def write_csv(table: Table, path: Path, blanked: Sequence[float] = ()) -> None:
+    """`blanked` are markers that a reader would not know, which become empty cells."""
+    categories = [table.categories.get(name) for name in table.features]
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         time = [] if table.timestamps is None else ["timestamp"]
@@ -18,17 +22,28 @@ def write_csv(table: Table, path: Path) -> None:
         labels = list(map(csv_cell, table.classes))
         for part in table.parts():
             rows = table.positions[part]
-            for row, values in zip(rows, table.x[rows].astype(np.float64).tolist(), strict=True):
+            x = _without(blanked, table.x[rows], table).astype(np.float64)
+            for row, values in zip(rows, x.tolist(), strict=True):
                 moment = [] if table.timestamps is None else [csv_cell(table.timestamps[row])]
-                writer.writerow([*moment, *map(_cell, values), labels[table.y[row]]])
+                writer.writerow([*moment, *map(_cell, values, categories), labels[table.y[row]]])
 
 
-def _cell(value: float) -> str:
-    return "" if value != value else repr(value).removesuffix(".0")
+def _cell(value: float, categories: Sequence[str] | None) -> str:
+    if value != value:
+        return ""
+    return csv_cell(categories[int(value)]) if categories else repr(value).removesuffix(".0")
 
 
-def write_npz(table: Table, path: Path) -> None:
-    arrays: dict[str, Any] = {"x": table.x[table.positions], "features": np.array(table.features)}
+def _without(markers: Sequence[float], x: NDArray[Any], table: Table) -> NDArray[Any]:
+    if not markers or table.vocabulary:
+        return x
+    marked = np.isin(renumbered(x.astype(np.float32), table.codes()), np.array(markers, "f4"))
+    return np.where(marked, np.nan, x)
+
+
+def write_npz(table: Table, path: Path, blanked: Sequence[float] = ()) -> None:
+    x = renumbered(_without(blanked, table.x[table.positions], table), table.codes())
+    arrays: dict[str, Any] = {"x": x, "features": np.array(table.features)}
     if table.closed_classes:
         arrays.update(y=table.labels, classes=np.array(table.classes))
     else:

@@ -22,4 +22,4 @@ def folds_for(keys: Iterable[str]) -> tuple[tuple[str, str], ...]:
 @functools.cache
 def _changes() -> dict[str, str]:
     characters = map(chr, range(0x80, _LAST_WITH_CASE + 1))
-    return {c: fold(c) or " " for c in characters if c.isspace() or c.casefold() != c}
+    return {c: fold(c) or " " for c in characters if fold(c) != c}

@@ -1,8 +1,11 @@
 """Which devices, columns and classes are in, and why the others are not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,13 +14,20 @@ from edgefed_common.data import Survey
 from edgefed_common.data.holdout import FAR_DEVIATIONS
 from edgefed_common.data.names import are_positional, fold, usual_spellings
 from edgefed_common.data.survey import MAX_WARNING_CHARACTERS, MAX_WARNINGS, flaw
-from edgefed_common.data.table import fit_columns
+from edgefed_common.data.table import fit_columns, other_kind
 from edgefed_common.errors import InputError
+from edgefed_common.layout import Mask
 from edgefed_common.schema import Schema
 from edgefed_common.wording import listed, plural, printable, quoted
 from edgefed_server.events import Notices
 from edgefed_server.schema import labels
+from edgefed_server.schema.abilities import needs_of, too_old
+from edgefed_server.schema.categories import agree_categories, unshared_categories, with_kinds
+from edgefed_server.schema.markers import agree_markers
 from edgefed_server.schema.scaling import OTHER_SCALE, FleetStatistics
+
+_CATEGORY_SCALE = 0.5
+"""The deviation of a balanced 0 or 1. A rare category's own would make its input too large."""
 
 
 @dataclass(frozen=True)
@@ -30,25 +40,43 @@ class Agreement:
     """The columns that never vary. A table goes without them, unless `keep_constant` is set."""
 
 
+@dataclass(frozen=True)
+class Circumstances:
+    """What the surveys do not say."""
+
+    lacking: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """The abilities that each agent lacks."""
+    witnesses: Mapping[str, Survey] = field(default_factory=dict)
+    """The server's own files, which have a say in the markers and in nothing else."""
+
+
+USUAL = Circumstances()
+
+
 def agree_schema(
     surveys: Mapping[str, Survey],
     fixed: Schema | None = None,
     max_weight_ratio: float = 10,
     keep_constant: bool = False,
+    circumstances: Circumstances = USUAL,
 ) -> Agreement:
     """Fix the features, scaling and classes. Those of `fixed`, a model to continue, are kept."""
-    fleet, notices, known = _Fleet(surveys), Notices(), fixed.classes if fixed else ()
+    fleet, notices = _Fleet(surveys, circumstances.lacking), Notices()
+    known = fixed.classes if fixed else ()
     fleet.leave_out({name: flaw(survey) for name, survey in fleet.surveys.items()})
     fleet.leave_out(labels.other_labels(fleet.surveys, known, notices))
     heard = dict(fleet.surveys)
     constant: tuple[str, ...] = ()
-    outline = fixed or _outline(fleet.surveys)
-    fleet.leave_out({name: misfit(survey, outline) for name, survey in fleet.surveys.items()})
+    outline = fixed or _outline(fleet)
+    fleet.leave_out_misfits(outline)
     fleet.leave_out(labels.too_many_classes(fleet.surveys, known))
     fleet.leave_out(labels.written_otherwise(fleet.surveys, notices))
     unused = _unused_columns(fleet.surveys, outline, fixed is not None, notices)
     if not outline.vocabulary:
         notices |= dict.fromkeys(_matched_by_position(fleet.surveys, outline), "note")
+        witnesses = {n: s for n, s in circumstances.witnesses.items() if _has_features(s, outline)}
+        outline = agree_markers(fleet.surveys, witnesses, outline, notices)
+        fleet.leave_out_misfits(outline)
         statistics = FleetStatistics(fleet.surveys, outline, max_weight_ratio)
         if not fixed:
             fleet.leave_out(statistics.unusable(*statistics.pooled()))
@@ -56,10 +84,15 @@ def agree_schema(
         notices |= dict.fromkeys(statistics.oddities(), "warning")
         if fixed:
             notices |= dict.fromkeys(statistics.drift(fixed), "note")
+            for name, survey in fleet.surveys.items():
+                if text := unshared_categories(survey, fixed):
+                    notices[f"{name} {text}; a continued model keeps its categories"] = "warning"
         else:
-            outline, constant = _with_scaling(outline, statistics, keep_constant, notices)
+            texts = np.isin(outline.features, outline.categorical)
+            outline = agree_categories(fleet.surveys, outline, max_weight_ratio, notices)
+            outline, constant = _with_scaling(outline, texts, statistics, keep_constant, notices)
             # Without its constant columns, the schema no longer matches anyone by position.
-            fleet.leave_out({name: misfit(s, outline) for name, s in fleet.surveys.items()})
+            fleet.leave_out_misfits(outline)
     classes = labels.agree_classes(fleet.surveys, known, notices)
     if len(classes) < 2:
         raise InputError(
@@ -80,7 +113,10 @@ def misfit(survey: Survey, schema: Schema) -> str | None:
     try:
         columns = fit_columns(survey.features, survey.shape, schema)
     except InputError as error:
-        return str(error)
+        unread = {*map(fold, schema.categorical)} - {*map(fold, survey.features)}
+        return f"{error}{'; a column of text needs --categorical' * bool(unread)}"
+    if reason := other_kind(survey.features, survey.categories, schema, columns):
+        return reason
     if schema.vocabulary or not schema.mean:
         return None
     for name, column, mean, scale in zip(
@@ -96,11 +132,20 @@ def misfit(survey: Survey, schema: Schema) -> str | None:
     return None
 
 
+def _has_features(survey: Survey, schema: Schema) -> bool:
+    with suppress(InputError):
+        return bool(fit_columns(survey.features, survey.shape, schema))
+    return False
+
+
 class _Fleet:
     """The devices that are still in, by name, so that the order of arrival has no say."""
 
-    def __init__(self, surveys: Mapping[str, Survey]) -> None:
+    def __init__(
+        self, surveys: Mapping[str, Survey], lacking: Mapping[str, Collection[str]]
+    ) -> None:
         self.surveys = dict(sorted(surveys.items()))
+        self.lacking = {name: set(lacking.get(name, ())) for name in surveys}
         self.left_out: dict[str, str] = {}
 
     def leave_out(self, reasons: Mapping[str, str | None]) -> None:
@@ -110,6 +155,16 @@ class _Fleet:
                 del self.surveys[name]
         if not self.surveys:
             raise InputError(f"no device has data to train on{self.reasons()}")
+
+    def leave_out_misfits(self, schema: Schema) -> None:
+        needs = needs_of(schema)
+        self.leave_out(
+            {
+                name: too_old(survey, self.lacking[name].intersection(needs), schema)
+                or misfit(survey, schema)
+                for name, survey in self.surveys.items()
+            }
+        )
 
     def reasons(self) -> str:
         return "".join(f"; {name} {reason}" for name, reason in list(self.left_out.items())[:3])
@@ -128,8 +183,9 @@ def _devices_warnings(surveys: Mapping[str, Survey], unused: list[str]) -> list[
     ]
 
 
-def _outline(surveys: Mapping[str, Survey]) -> Schema:
+def _outline(fleet: _Fleet) -> Schema:
     """The kind of row and the columns that most devices have, with no scaling yet."""
+    surveys = fleet.surveys
     kinds = Counter((survey.shape[:-1], survey.vocabulary) for survey in surveys.values())
     steps, vocabulary = kind = kinds.most_common(1)[0][0]
     voters = [s.features for s in surveys.values() if (s.shape[:-1], s.vocabulary) == kind]
@@ -139,7 +195,12 @@ def _outline(surveys: Mapping[str, Survey]) -> Schema:
     spellings = usual_spellings(Counter(name for features in voters for name in features))
     orders = Counter(tuple(map(fold, features)) for features in voters)
     keys = dict.fromkeys(key for order, _ in orders.most_common() for key in order)
-    features = tuple(spellings[key] for key in keys if 2 * votes[key] > len(voters))
+    # An agent that is too old to see a column of text loses a tie over it.
+    texts = Counter(fold(name) for survey in surveys.values() for name in survey.categories)
+    blind = any("categories" in fleet.lacking[name] for name in surveys)
+    features = tuple(
+        spellings[key] for key in keys if 2 * votes[key] + (blind and key in texts) > len(voters)
+    )
     if not features:
         rare = [spellings[key] for key in keys]
         raise InputError(
@@ -147,7 +208,7 @@ def _outline(surveys: Mapping[str, Survey]) -> Schema:
         )
     width = len(features)
     scaling = ((0.0,) * width, (1.0,) * width) if vocabulary else ((), ())
-    return Schema(features, (), *scaling, (*steps, width), vocabulary)
+    return with_kinds(Schema(features, (), *scaling, (*steps, width), vocabulary), surveys)
 
 
 def _matched_by_position(surveys: Mapping[str, Survey], outline: Schema) -> list[str]:
@@ -159,14 +220,17 @@ def _matched_by_position(surveys: Mapping[str, Survey], outline: Schema) -> list
 
 
 def _with_scaling(
-    outline: Schema, statistics: FleetStatistics, keep_constant: bool, notices: Notices
+    outline: Schema, texts: Mask, statistics: FleetStatistics, keep_constant: bool, notices: Notices
 ) -> tuple[Schema, tuple[str, ...]]:
+    """`texts` marks the categorical features, of which some may have no category left."""
     mean, deviation = statistics.pooled()
     varies = deviation.astype(np.float32) > np.finfo(np.float32).tiny
+    categories = np.array([*map(len, outline.categories)] or [0] * len(varies))
+    varies |= categories > 1
     if not varies.any():
         raise InputError("no feature varies: every row has the same values")
     keep_constant |= len(outline.shape) > 1  # A window or an image keeps its shape.
-    kept = varies | keep_constant
+    kept = varies | (keep_constant & ~(texts & (categories == 0)))
     constant = tuple(
         name for name, moves in zip(outline.features, varies, strict=True) if not moves
     )
@@ -174,10 +238,12 @@ def _with_scaling(
         fate = "kept, for the model's sake," if keep_constant else "left out"
         notices[f"{fate} columns that never vary in the fleet: {quoted(constant, 20)}"] = "note"
     features = tuple(name for name, keep in zip(outline.features, kept, strict=True) if keep)
-    scale = np.where(varies, deviation, 1)
+    scale = np.where(texts, _CATEGORY_SCALE, np.where(varies, deviation, 1))
     shape = (*outline.shape[:-1], len(features))
     scaling = tuple(mean[kept].tolist()), tuple(scale[kept].tolist())
-    return Schema(features, (), *scaling, shape), constant
+    parts = (outline.markers, outline.categories, outline.shares)
+    more: list[Any] = [own if any(own := tuple(compress(part, kept))) else () for part in parts]
+    return Schema(features, (), *scaling, shape, 0, *more), constant
 
 
 def _unused_columns(
@@ -200,8 +266,11 @@ def _unused_columns(
     # One device's extra columns are its own affair. More may mean that the others have lost them.
     missed = [c for c in holders if len(holders[c]) > 1 or 2 * len(holders[c]) >= len(surveys)]
     grave = 4 * len(missed) >= len(missed) + len(outline.features)
+    advice = "mend those files, or --drop them"
+    if any(column in survey.categories for column in holders for survey in surveys.values()):
+        advice = "give every agent --categorical, and upgrade any that lacks the flag"
     notices[
         f"{text}{listed(sorted(surveys.keys() - set(names)) or ['most devices'])} cannot, which "
-        f"leaves {plural(len(outline.features), 'feature')}; mend those files, or --drop them"
+        f"leaves {plural(len(outline.features), 'feature')}; {advice}"
     ] = "objection" if grave else "warning"
     return [*holders]

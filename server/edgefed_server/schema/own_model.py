@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -14,7 +15,7 @@ from edgefed_common.schema import Schema
 from edgefed_common.toolchain import Demands, RowShapeError
 from edgefed_common.wording import quoted
 from edgefed_server.events import Notices
-from edgefed_server.schema.agreement import Agreement, agree_schema
+from edgefed_server.schema.agreement import USUAL, Agreement, Circumstances, agree_schema
 
 _NEAR = 3.0
 _FOREIGN = 10.0
@@ -26,15 +27,17 @@ def agree_with_model(
     surveys: Mapping[str, Survey],
     max_weight_ratio: float,
     demands_on: Callable[[Schema], Demands | None],
+    circumstances: Circumstances = USUAL,
 ) -> Agreement:
     """`agree_schema`, for a model that continues no run."""
-    agreement, demands = agree_schema(surveys, None, max_weight_ratio), None
+    agree = partial(agree_schema, surveys, None, max_weight_ratio, circumstances=circumstances)
+    agreement, demands = agree(), None
     if agreement.constant:
-        whole = agree_schema(surveys, None, max_weight_ratio, keep_constant=True)
+        whole = agree(keep_constant=True)
         with suppress(RowShapeError):
             if demands := demands_on(whole.schema):
                 agreement = whole
-    if not (demands := demands or demands_on(agreement.schema)):
+    if not (demands := demands or _demands(demands_on, agreement.schema)):
         return agreement
     notices = dict(agreement.notices)
     notices |= dict.fromkeys(demands.notices, "warning")
@@ -45,6 +48,16 @@ def agree_with_model(
     elif demands.scales:
         notices[_KEPT] = "note"
     return replace(agreement, schema=schema, notices=notices)
+
+
+def _demands(demands_on: Callable[[Schema], Demands | None], schema: Schema) -> Demands | None:
+    try:
+        return demands_on(schema)
+    except RowShapeError as error:
+        if not schema.categories:
+            raise
+        each = f"each category of {quoted(schema.categorical)} is an input"
+        raise RowShapeError(f"{error} ({each})") from None
 
 
 def _has_gaps(surveys: list[Survey], schema: Schema) -> NDArray[np.bool_]:
@@ -59,26 +72,28 @@ def _with_own_scaling(
 
     A missing cell counts as the schema's mean, and its scale says which values are wild.
     """
-    schema = agreement.schema
-    varies = ~np.isin(schema.features, agreement.constant)
-    offset, deviation = np.subtract(schema.mean, demands.mean), schema.scale * varies
+    schema, sources = agreement.schema, agreement.schema.sources
+    inputs, (mean, scale) = np.take(schema.features, sources), np.array(schema.input_scaling)
+    varies = ~np.isin(inputs, agreement.constant)
+    offset, deviation = mean - demands.mean, scale * varies
     shift, spread = offset / demands.scale, deviation / demands.scale
     reach = np.maximum(np.abs(shift), spread)
     odd_mean = varies & (np.abs(offset) > _NEAR * deviation)
 
     def names(chosen: NDArray[np.bool_]) -> str:
-        return quoted([schema.features[column] for column in np.flatnonzero(chosen)])
+        return quoted(list(dict.fromkeys(inputs[chosen].tolist())))
 
     if reach[worst := reach.argmax()] > _FOREIGN:
         notices[
             f"the model's own scaling does not suit {names(reach > _FOREIGN)}: it leaves "
-            f"{schema.features[worst]!r} at {shift[worst]:.3g} ± {spread[worst]:.3g}; if it was "
-            "made for other data, remove its first Normalization or Rescaling"
+            f"{str(inputs[worst])!r} at {shift[worst]:.3g} ± {spread[worst]:.3g}; if it "
+            "was made for other data, remove its first Normalization or Rescaling"
         ] = "warning"
-    if ((reach > _NEAR) | (varies & (spread < _LEAST_SPREAD)) | (odd_mean & gaps)).any():
+    unsuited = (reach > _NEAR) | (varies & (spread < _LEAST_SPREAD)) | (odd_mean & gaps[sources])
+    if schema.categories or unsuited.any():
         notices[_KEPT] = "note"
         # Keras divides a constant column by 1e-7, a factor that no int8 layer could hold.
-        scale = np.where(varies, schema.scale, demands.scale)
+        scale = np.where(varies, scale, demands.scale)[np.unique(sources, return_index=True)[1]]
         return msgspec.structs.replace(schema, scale=tuple(scale.tolist()))
     notices["the model scales its input itself, so that becomes the run's mean and scale"] = "note"
     if odd_mean.any():

@@ -164,7 +164,8 @@ class FleetStatistics:
             notices.append(
                 f"the fleet has drifted from the model's data in {self._names(together)}"
             )
-        if (still := (deviation == 0) & (scale != 1)).any():
+        numeric = ~np.isin(self._features, fixed.categorical)
+        if (still := numeric & (deviation == 0) & (scale != 1)).any():
             notices.append(f"no device's values vary any more in {self._names(still)}")
         return notices
 

@@ -17,6 +17,7 @@ from edgefed_common.schema import Schema
 from edgefed_common.tasks import task_of
 from edgefed_common.toolchain import Ranges
 from edgefed_server.compression import Compression
+from edgefed_server.schema import needs_of, too_old, unshared_categories, unshared_markers
 from edgefed_server.training import sampling, screening
 from edgefed_server.training.host import Host
 from edgefed_server.training.roster import Member, Roster, unfit
@@ -51,7 +52,27 @@ class Cohort(Roster):
 
     def why_not(self, name: str, member: Member) -> str | None:
         setup = self.setup
-        return self.dismissed.get(name) or unfit(member, setup.schema, self.plan, setup.needs)
+        why = self.dismissed.get(name) or unfit(member, setup.schema, self.plan, setup.needs)
+        if not why:
+            self.warn_of(name, member, had_a_say=False)
+        return why
+
+    def warn_of(self, name: str, member: Member, had_a_say: bool) -> None:
+        """What keeps a device that takes part from getting all out of the model."""
+        schema = self.setup.schema
+        if member.lacking(self.setup.needs):
+            self.note(
+                f'{name} has an agent too old for markers for "no reading"; it trains, since its '
+                "rows have none, but is not given the model for `predict`; upgrade it",
+                "warning",
+            )
+        for unshared in () if had_a_say else (unshared_markers, unshared_categories):
+            if text := unshared(member.survey, schema):
+                public = self.settings.public_data
+                source = (
+                    "--public-data and the server's --missing" if public else "the first surveys"
+                )
+                self.note(f"{name} {text}; only {source} had a say in that", "warning")
 
     def dismiss(self, name: str, reason: str) -> None:
         """Leave a device out for the rest of the training session."""
@@ -106,6 +127,8 @@ class Cohort(Roster):
     def score(
         self, names: Sequence[str], tflite: bytes, schema: Schema, keep: bool = False
     ) -> Answers[Scored]:
+        """The schema may be another model's. An agent that could misread it is not asked."""
+        names = [name for name in names if self._can_score(name, schema, keep)]
         digest = messages.digest(msgspec.msgpack.encode(schema))
         request = messages.ScoreRequest(**self._header, schema=digest, model=tflite, keep=keep)
         return self._scores(names, request, schema)
@@ -118,6 +141,14 @@ class Cohort(Roster):
             **self._header, **self._digests, weights=weights, phases=phases, seconds=seconds
         )
         return self._ask(sorted(self.members), request, messages.BenchReply)
+
+    def _can_score(self, name: str, schema: Schema, keep: bool) -> bool:
+        if (member := self.members.get(name)) is None:
+            return False
+        lacking = member.lacking(needs_of(schema))
+        if why := too_old(member.survey, lacking, schema):
+            self.note(f"{name} did not score the live model: it {why}", "warning")
+        return not why and not (keep and lacking)
 
     def _about_model(self, model: Floats, number: int) -> dict[str, Any]:
         pruned, clustered = self.compression.pruned(number), self.compression.clustered(number)

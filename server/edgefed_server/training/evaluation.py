@@ -165,7 +165,7 @@ def _tally(table: Table, tflite: bytes, schema: Schema) -> Tally:
 def _generated_rows(schema: Schema) -> Floats:
     """Rows with the mean and the deviation that scaled features have."""
     random = np.random.default_rng(0)
-    shape = (_GENERATED_ROWS, *schema.shape)
+    shape = (_GENERATED_ROWS, *schema.input_shape)
     if schema.vocabulary:
         return random.integers(schema.vocabulary, size=shape).astype(np.float32)
     return random.standard_normal(shape, np.float32)

@@ -13,7 +13,7 @@ from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.wording import by_reason, listed, printable
 from edgefed_server.events import LeftOut, Level, Notice, Notices, Waiting
-from edgefed_server.schema import misfit
+from edgefed_server.schema import misfit, too_old
 from edgefed_server.training.host import Host
 from edgefed_server.training.state import Halt
 from edgefed_server.training.transport import NO_ANSWER, ask
@@ -31,6 +31,9 @@ class Member:
     survey: Survey
     abilities: tuple[str, ...]
 
+    def lacking(self, needs: Collection[str] = messages.ABILITIES) -> set[str]:
+        return set(needs) - set(self.abilities)
+
     def trainable_rows(self, schema: Schema) -> int:
         """A late joiner may have classes that the model lacks, and passes over their rows."""
         known = set(map(fold, schema.classes))
@@ -39,8 +42,8 @@ class Member:
 
 def unfit(member: Member, schema: Schema, plan: Plan, needs: Collection[str]) -> str | None:
     """Why a device cannot train this model."""
-    if lacking := sorted(set(needs) - set(member.abilities)):
-        return f"has an agent too old for this training session ({listed(lacking)}); upgrade it"
+    if why := too_old(member.survey, member.lacking(needs), schema):
+        return why
     if plan.unsupported and member.engine != "keras":
         return (
             f"cannot train {', '.join(plan.unsupported)} on LiteRT; replace that, or use the "

@@ -1,5 +1,6 @@
 """Before the first round: survey the devices, fix the schema, compile the plan."""
 
+import dataclasses
 import functools
 import secrets
 from collections import Counter
@@ -19,7 +20,7 @@ from edgefed_server.bundling import forecast
 from edgefed_server.events import Notice
 from edgefed_server.lineage import Lineage, lineage_of
 from edgefed_server.records import DataUsed
-from edgefed_server.schema import agree_schema, agree_with_model
+from edgefed_server.schema import Circumstances, agree_schema, agree_with_model, needs_of
 from edgefed_server.scores import capped
 from edgefed_server.training import sampling
 from edgefed_server.training.aggregation import aggregator_for
@@ -47,20 +48,24 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     check_settings(settings, seeded=host.seeded)
     started, session = datetime.now(UTC).isoformat(timespec="seconds"), secrets.token_hex(8)
     test = read_server_file(settings.test_data, options) if settings.test_data else None
-    surveys = _public_surveys(settings, options)
+    public = read_server_file(settings.public_data, options) if settings.public_data else None
 
     roster = Roster(host, settings, session)
     lineage = _lineage(roster)
     if not roster.wait_for_start():
         raise _too_few(host, settings, roster)
-    surveys = surveys or {name: member.survey for name, member in roster.members.items()}
+    surveys, circumstances = _evidence(roster, public, test)
+    ratio = settings.max_weight_ratio
     if lineage:
-        agreement = agree_schema(surveys, lineage.schema, settings.max_weight_ratio)
+        agreement = agree_schema(surveys, lineage.schema, ratio, circumstances=circumstances)
     else:
         demands_on = functools.partial(host.toolchain.demands, settings)
-        agreement = agree_with_model(surveys, settings.max_weight_ratio, demands_on)
+        agreement = agree_with_model(surveys, ratio, demands_on, circumstances)
     schema = agreement.schema
     roster.leave_out(agreement.left_out)
+    if settings.test_data and schema.categories and not options.categorical:
+        options = msgspec.structs.replace(options, categorical=schema.categorical)
+        test = read_server_file(settings.test_data, options)
     if test is not None and not len(test.rows(schema)):
         raise InputError(f"{test.name} has none of the classes that the devices have")
     for text, level in agreement.notices.items():
@@ -70,7 +75,7 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     plan = Plan.from_bytes(compiled.plan)
     if (settings.prune or settings.clusters) and not plan.layout.kernels():
         raise InputError("the model has no trainable kernel to prune or cluster")
-    needs: tuple[str, ...] = ()
+    needs = needs_of(schema)
     unfitting = {
         name: unfit(member, schema, plan, needs) for name, member in roster.members.items()
     }
@@ -102,7 +107,10 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
         averages_statistics=_averages_statistics(roster, plan),
         needs=needs,
     )
-    return Cohort(host, setup, roster)
+    cohort = Cohort(host, setup, roster)
+    for name, member in sorted(cohort.members.items()):
+        cohort.warn_of(name, member, had_a_say=public is None)
+    return cohort
 
 
 def read_server_file(path: str, options: DataOptions) -> Table:
@@ -110,15 +118,28 @@ def read_server_file(path: str, options: DataOptions) -> Table:
     return read_table(path, msgspec.structs.replace(options, max_rows=None))
 
 
-def _public_surveys(settings: Settings, options: DataOptions) -> dict[str, Survey]:
-    if settings.public_data is None:
-        return {}
-    everything = msgspec.structs.replace(options, holdout_share=0.0)
-    return {
-        "the public data": hold_out(
-            read_server_file(settings.public_data, options), everything
-        ).survey()
-    }
+def _evidence(
+    roster: Roster, public: Table | None, test: Table | None
+) -> tuple[dict[str, Survey], Circumstances]:
+    """The surveys that the schema is made from. Public data takes the place of the devices'."""
+    lacking = {name: member.lacking() for name, member in roster.members.items()}
+    old = sorted(name for name in lacking if "markers" in lacking[name])
+
+    def survey(table: Table, with_markers: bool) -> Survey:
+        if table.markers and not with_markers:
+            table = dataclasses.replace(table, markers=())
+            roster.note(
+                f'{table.name} adds no markers for "no reading" to the model, since that could '
+                f"leave out {listed(old)}, whose agents are too old for them; upgrade those",
+                "warning",
+            )
+        return hold_out(table, DataOptions(holdout_share=0.0)).survey()
+
+    surveys = {name: member.survey for name, member in roster.members.items()}
+    if public:
+        surveys = {"the public data": survey(public, len(old) < len(lacking))}
+    witnesses = {"the test data": survey(test, not old)} if test and test.markers else {}
+    return surveys, Circumstances(lacking, witnesses)
 
 
 def _lineage(roster: Roster) -> Lineage | None:

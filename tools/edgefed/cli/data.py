@@ -29,9 +29,11 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
     """
     from edgefed.datasets import load
     from edgefed_common.data.holdout import holdout_rule
+    from edgefed_common.data.names import natural_order
 
     table = load(file, options)
     holdout = holdout_rule(table, options)
+    categories = {name: sorted(own, key=natural_order) for name, own in table.categories.items()}
     if as_json:
         facts = {
             "rows": len(table),
@@ -41,12 +43,18 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
             "label": table.label,
             "shape": table.shape,
             "holdout": holdout,
+            "markers": {
+                n: own for n, own in zip(table.features, table.markers, strict=False) if own
+            },
+            "categories": categories,
         }
         echo_json(facts)
         return
     shape = f" of shape {table.shape}" if len(table.shape) > 1 else ""
     click.echo(f"{table.name}: {len(table):,} rows{shape}, held out by the rule {holdout!r}")
     click.echo(f"features ({len(table.features):,}): {', '.join(table.features)}")
+    for name, own in categories.items():
+        click.echo(f"categories in {name!r} ({len(own)}): {', '.join(own)}")
     click.echo(f"classes in {table.label!r} ({len(table.class_counts):,}):")
     width = max(map(len, table.class_counts))
     for name, count in table.class_counts.items():
@@ -107,7 +115,7 @@ def split(
     # An earlier split stays whole until the new one is written.
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
         for name, part in parts.items():
-            write(part, Path(scratch, name + suffix))
+            write(part, Path(scratch, name + suffix), options.markers)
         for path in old:
             path.unlink()
         for name in parts:

@@ -88,7 +88,8 @@ def _table(name: str, members: Members, options: DataOptions, group_by: str | No
     if group_by and fold(group_by) not in groups:
         hint = f"; it can be divided by {quoted(groups)}" if groups else ""
         raise InputError(f"no column {group_by!r} in {name}{hint}")
-    table = table_from_members(name, members, group_by and fold(group_by))
+    every_row = msgspec.structs.replace(options, max_rows=None)
+    table = table_from_members(name, members, group_by and fold(group_by), every_row)
     if options.max_rows is None or options.max_rows >= len(table):
         return table
     # These rows have no order in time, and the last ones would all be one writer's or play's.

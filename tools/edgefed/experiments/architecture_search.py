@@ -101,7 +101,7 @@ class _Judge:
 
     def build(self, choices: Mapping[str, Any]) -> tuning.Network:
         schema = self._schema
-        return tuning.build(choices, schema.shape, len(schema.classes), self._settings.seed)
+        return tuning.build(choices, schema.input_shape, len(schema.classes), self._settings.seed)
 
     def refusal(self, network: tuning.Network) -> str | None:
         """Why its int8 file is over the limit, or is one that an ESP32 could not run."""
@@ -111,7 +111,7 @@ class _Judge:
         compiled = self._toolchain.compile(self._settings, self._schema)
         weights = np.frombuffer(compiled.weights, np.float32)
         float32 = self._toolchain.export(compiled, weights).float32
-        rows = np.random.default_rng(0).standard_normal((8, *self._schema.shape), np.float32)
+        rows = np.random.default_rng(0).standard_normal((8, *self._schema.input_shape), np.float32)
         int8 = self._toolchain.quantize(float32, tensor_ranges(float32, rows))
         if len(int8) > self._max_bytes:
             return f"its int8 file has {len(int8):,} bytes; raise --max-bytes"

@@ -18,6 +18,7 @@ from edgefed.experiments.sweep_file import CASE, Point, Sweep, Values, place_nam
 from edgefed.partitions import parse_partition
 from edgefed.simulation.scenario import settings_for
 from edgefed_common.data import DataOptions, Table
+from edgefed_common.data.options import split_lists
 from edgefed_common.errors import InputError, suggestion
 from edgefed_common.settings import Settings, absolute_paths, parse_settings
 from edgefed_common.toolchain import Precision
@@ -126,8 +127,7 @@ class _Planner:
 
     def _trial(self, point: Point, seed: int) -> Trial:
         values: Values = absolute_paths(point.values, self._sweep.path.parent) | {"seed": seed}
-        if isinstance(values.get("drop"), str):
-            values["drop"] = [name.strip() for name in values["drop"].split(",")]
+        split_lists(values)
         own, options = _taken(values, _Own), _taken(values, DataOptions)
         if self._server:
             table, hashes = None, dict[str, str]()

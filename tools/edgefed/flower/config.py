@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from edgefed_common.data import DataOptions
+from edgefed_common.data.options import split_lists
 from edgefed_common.errors import InputError
 
 Part = TypeVar("Part", bound=msgspec.Struct)
@@ -27,8 +28,7 @@ def take(values: dict[str, Any], part: type[Part], source: str) -> Part:
 
 
 def take_data_options(values: dict[str, Any], source: str) -> DataOptions:
-    if isinstance(values.get("drop"), str):
-        values["drop"] = [name.strip() for name in values["drop"].split(",") if name.strip()]
+    split_lists(values)
     return take(values, DataOptions, source)
 
 

@@ -3,13 +3,18 @@
 import math
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgefed_common.data.blocks import Stretches
+from edgefed_common.data.cells import texts_of
+from edgefed_common.data.columns.categories import category_indexes
 from edgefed_common.data.columns.classes import ClassIndex
+from edgefed_common.data.columns.column import Column, find_column
 from edgefed_common.data.formats import npz
 from edgefed_common.data.formats.files import DataFile, decoding
 from edgefed_common.data.formats.records import notes_on
@@ -20,8 +25,9 @@ from edgefed_common.data.limits import (
     MAX_VALUE,
     MAX_VOCABULARY,
 )
-from edgefed_common.data.names import is_name, positional_name, repeated, tidy
+from edgefed_common.data.names import is_name, match_columns, positional_name, repeated, tidy
 from edgefed_common.data.notes import Blemish, Notes
+from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions
 from edgefed_common.data.reading import Reading, ReadSpec, RowBatch, in_memory
 from edgefed_common.data.table import Outline, Table
 from edgefed_common.errors import InputError, suggestion
@@ -34,17 +40,20 @@ def table_from_arrays(
     y: Any,
     features: Sequence[str] | None = None,
     name: str = "arrays",
-    max_rows: int | None = None,
+    options: DataOptions = DEFAULT_OPTIONS,
 ) -> Table:
     """`x` is an array or a data frame with a row for each label in `y`."""
     if features is None and hasattr(x, "columns"):
         features = [str(column) for column in x.columns]
     members = {"x": _numeric(x, name), "y": y, "features": features}
-    return table_from_members(name, members, max_rows=max_rows)
+    return table_from_members(name, members, options=options)
 
 
 def table_from_members(
-    name: str, members: Mapping[str, Any], group_by: str | None = None, max_rows: int | None = None
+    name: str,
+    members: Mapping[str, Any],
+    group_by: str | None = None,
+    options: DataOptions = DEFAULT_OPTIONS,
 ) -> Table:
     """The table that an .npz file with these arrays would give."""
     x = members["x"]
@@ -53,7 +62,8 @@ def table_from_members(
     size = npz.batch_rows(x.shape)
     parts = (x[start : start + size] for start in range(0, len(x), size))
     batches = _batches(outline, len(x), parts, members, group_by, index, notes)
-    return in_memory(Reading(outline, batches, index.finish, notes), max_rows)
+    spec = ReadSpec(name, options)
+    return in_memory(_reading(outline, batches, index, spec, notes), spec)
 
 
 def read_npz(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:
@@ -100,7 +110,39 @@ def read_npz(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading
             yield from found
 
     outline = next(read(files[0]))
-    return Reading(outline, batches(outline), index.finish, notes)
+    return _reading(outline, batches(outline), index, spec, notes)
+
+
+def _reading(
+    outline: Outline, batches: Iterator[RowBatch], index: ClassIndex, spec: ReadSpec, notes: Notes
+) -> Reading:
+    """With the codes in each categorical column turned into the numbers of its categories."""
+    indexes = category_indexes(outline.features, _categorical_places(outline, spec), spec)
+
+    def numbered(batch: RowBatch) -> RowBatch:
+        x, rows = batch.x.astype(np.float64), (batch.ordinals + 1).tolist()
+        for place, own in indexes.items():
+            x[:, place] = own.numbers(texts_of(batch.x[:, place]), rows, notes)
+        return replace(batch, x=x)
+
+    categories = {own.column: own.names for own in indexes.values()}
+    source = map(numbered, batches) if indexes else batches
+    return Reading(outline, source, index.finish, notes, categories)
+
+
+def _categorical_places(outline: Outline, spec: ReadSpec) -> list[int]:
+    if not spec.categorical:
+        return []
+    if len(outline.shape) > 1 or outline.vocabulary:
+        raise InputError(f"--categorical is for tables, and {spec.name} holds windows or tokens")
+    if not spec.schema:
+        columns = [Column(name, (), (), ".", False, True) for name in outline.features]
+        return [columns.index(find_column(name, columns, spec.name)) for name in spec.categorical]
+    try:
+        places = match_columns(outline.features, spec.schema.features)
+    except InputError as error:
+        raise InputError(f"{spec.name} {error}") from None
+    return list(compress(places, spec.schema.categories))
 
 
 def _numeric(x: Any, name: str) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgefed_common.data.blocks import Stretches
 from edgefed_common.data.cells import numbers, texts_of, values_of
+from edgefed_common.data.columns.categories import CategoryIndex
 from edgefed_common.data.columns.classes import ClassIndex
 from edgefed_common.data.columns.labels import Label
 from edgefed_common.data.columns.roles import Roles
@@ -18,7 +19,9 @@ from edgefed_common.errors import InputError
 from edgefed_common.wording import quoted
 
 
-def converted(sheet: Sheet, roles: Roles, timed: bool, index: ClassIndex) -> Iterator[RowBatch]:
+def converted(
+    sheet: Sheet, roles: Roles, timed: bool, index: ClassIndex, indexes: dict[int, CategoryIndex]
+) -> Iterator[RowBatch]:
     label, notes = roles.label, sheet.notes
     needed = [names for names in (label and label.columns, roles.group and [roles.group]) if names]
     if absent := [names for names in (*needed, roles.features) if not sheet.places(names)]:
@@ -29,7 +32,10 @@ def converted(sheet: Sheet, roles: Roles, timed: bool, index: ClassIndex) -> Ite
     features = sheet.places(roles.features)
     places = features | sheet.places(name for names in (*needed, roles.times) for name in names)
     rows, stretches = 0, Stretches()
-    for chunk in sheet.chunks(list(features.values()), max(places.values()), notes):
+    numbers_first = sorted(features, key=roles.categorical.__contains__)
+    for chunk in sheet.chunks(
+        [features[name] for name in numbers_first], max(places.values()), notes
+    ):
         ordinals = np.arange(rows, rows + len(chunk.lines), dtype=np.int32)
         rows += len(ordinals)
         y = _labels(chunk, label, sheet, index) if label else np.full(len(ordinals), -1, np.int32)
@@ -40,7 +46,9 @@ def converted(sheet: Sheet, roles: Roles, timed: bool, index: ClassIndex) -> Ite
         columns = {name: chunk.columns[place] for name, place in places.items()}
         x = np.full((len(y), len(roles.features)), np.nan)
         for n, name in enumerate(roles.features):
-            if name in columns:
+            if name in columns and n in indexes:
+                x[:, n] = indexes[n].numbers(texts_of(columns[name]), chunk.lines, notes)
+            elif name in columns:
                 x[:, n] = numbers(columns[name], sheet.header.mark, chunk.lines, name, notes)
             else:
                 notes.count(Blemish.MISSING, chunk.lines[0], name, count=len(y))

@@ -10,7 +10,7 @@ from edgefed_common.data.cells import is_number, is_word, mark_votes
 from edgefed_common.data.columns.first_rows import Body, is_like_units
 from edgefed_common.data.formats.delimited import Record, is_comment
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_NAME_CHARACTERS
-from edgefed_common.data.names import are_positional, fold, positional_name, repeated, tidy
+from edgefed_common.data.names import are_positional, fold, is_name, positional_name, repeated, tidy
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.reading import ReadSpec
 from edgefed_common.data.remarks import QuotingError, Remark, private, remark_of
@@ -65,7 +65,9 @@ def find_header(sample: list[Record], file: str, spec: ReadSpec) -> tuple[Header
     search = _HeaderSearch(rows, Body(rows, width), spec)
     at, doubt = (0, "") if sample and sample[0][0] == 0 else search.find()
     below = [] if at is None or not sample[at][0] else rows[at + 1 : at + 1 + _UNIT_ROWS]
-    units = list(takewhile(search.body.is_units, below))
+    units = [
+        row for row in takewhile(search.body.is_units, below) if not any(map(spec.is_category, row))
+    ]
     # A log that was cut at the front has rows above its first header.
     begins = search.first if at is None else min(search.first, at)
     body = [
@@ -76,7 +78,7 @@ def find_header(sample: list[Record], file: str, spec: ReadSpec) -> tuple[Header
     ]
     prose = sum(len(row) == width for row in body) < min(10, (len(rows) - begins) // 10)
     if not body or prose:
-        return Header([], False, "."), []
+        return _header_of_categories(sample, spec)
     line = 0 if at is None else sample[at][0]
     given = [""] * width if at is None else _fitted((line, search.names(at)), body, width, file)
     names = [name or positional_name(index) for index, name in enumerate(given)]
@@ -95,6 +97,19 @@ def find_header(sample: list[Record], file: str, spec: ReadSpec) -> tuple[Header
     for row in body:
         row += [""] * (len(names) - len(row) if len(row) >= width else 0)
     return header, [row for row in body if len(row) >= width]
+
+
+def _header_of_categories(sample: list[Record], spec: ReadSpec) -> tuple[Header, list[list[str]]]:
+    """A table with no numbers begins at the line that names its categorical columns."""
+    wanted = set(map(fold, spec.categorical))
+    for at, (line, cells) in enumerate(sample[: _TITLE_ROWS * bool(wanted)]):
+        names = [tidy(cell) or positional_name(index) for index, cell in enumerate(cells)]
+        usable = len(names) <= MAX_COLUMNS and all(map(is_name, names)) and not repeated(names)
+        if usable and wanted <= set(map(fold, names)):
+            mark = "," if spec.options.decimal == "comma" else "."
+            header = Header(names, True, mark, [line for line, _ in sample[:at]], line)
+            return header, [row for _, row in sample[at + 1 :] if len(row) == len(names)]
+    return Header([], False, "."), []
 
 
 class _HeaderSearch:

@@ -1,8 +1,10 @@
 """Which column is the label, which are features, and which are left out."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from edgefed_common.data.columns.column import Column, find_column
 from edgefed_common.data.columns.labels import Label, guess_label, named_label, restating
@@ -22,27 +24,37 @@ class Roles:
     label: Label | None = None
     group: str | None = None
     times: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    """Those of the features that have categories."""
 
 
 def training_roles(columns: list[Column], spec: ReadSpec, scan: Scan, notes: Notes) -> Roles:
     file, options = spec.name, spec.options
     group = find_column(spec.group_by, columns, file) if spec.group_by else None
     dropped = [find_column(name, columns, file) for name in options.drop]
+    categorical = [find_column(name, columns, file) for name in options.categorical]
     label = named_label(columns, dropped, spec)
+    for column in categorical:
+        if column in dropped or (label and column.name in label.columns):
+            other = "--drop leaves it out" if column in dropped else "it is the label (--label)"
+            raise InputError(f"--categorical cannot make {column.name!r} a feature: {other}")
     rest = [c for c in columns if c is not group and not (label and c.name in label.columns)]
+    rest = [column for column in rest if column not in categorical]
     times = [column.name for column in rest if column.is_time]
     rest = _measurements([column for column in rest if column not in dropped], columns, notes)
     label = label or guess_label(rest, file, scan, notes)
     rest = [column for column in rest if column.name not in label.columns]
     if copies := restating(label, rest, columns, scan):
         notes.say(f"left out {quoted(copies)}, which would give the label away")
-    features = _features([column for column in rest if column.name not in copies], notes)
+    names = [column.name for column in categorical]
+    kept = {*names, *_features([column for column in rest if column.name not in copies], notes)}
+    features = [column.name for column in columns if column.name in kept]
     if not features:
         raise QuotingError(
             f"{file} has no column of numbers beside its label"
             + private(f" {label.name!r}{notes.first(3).full}")
         )
-    return Roles(features, label, group.name if group else None, times)
+    return Roles(features, label, group.name if group else None, times, names)
 
 
 def _features(columns: list[Column], notes: Notes) -> list[str]:
@@ -50,7 +62,8 @@ def _features(columns: list[Column], notes: Notes) -> list[str]:
         if not column.numeric:
             unit = re.match(r"\W?-?\d[\d.,]*+\s*+\D+$|\W\d[\d.,]*$", column.filled[0])
             kind = "numbers with a unit" + private(f", such as {column.filled[0][:40]!r}")
-            notes.say(f"left out column {column.name!r}: it holds " + (kind if unit else "text"))
+            text = f"text; --categorical {shlex.quote(column.name)} makes it a feature"
+            notes.say(f"left out column {column.name!r}: it holds " + (kind if unit else text))
     features = [column for column in columns if column.numeric]
     for doubt, names in {
         "rising as steadily as a clock or a counter": [c.name for c in features if c.steady],
@@ -65,18 +78,24 @@ def _features(columns: list[Column], notes: Notes) -> list[str]:
 
 
 def prediction_roles(columns: list[Column], file: str, schema: Schema) -> Roles:
+    features = _matching(columns, file, schema)
+    return Roles(features, categorical=list(compress(features, schema.categories)))
+
+
+def _matching(columns: list[Column], file: str, schema: Schema) -> list[str]:
     names = [column.name for column in columns]
     if are_positional(names) or are_positional(schema.features):
-        usable = [column for column in _measurements(columns, columns, Notes()) if column.numeric]
+        usable = _measurements(columns, columns, Notes())
+        usable = [column for column in usable if column.numeric or schema.categories]
         all_there = set(schema.features) <= set(names) and len(usable) != len(schema.features)
         if len(usable) == len(schema.features) + 1 and usable[-1].like_classes and not all_there:
             usable.pop()
         if len(usable) == len(schema.features):
-            return Roles([column.name for column in usable])
+            return [column.name for column in usable]
         if are_positional(names) and not all_there:
             names = [column.name for column in usable]
     try:
-        return Roles([names[index] for index in match_columns(names, schema.features)])
+        return [names[index] for index in match_columns(names, schema.features)]
     except InputError as error:
         raise InputError(f"{file} {error}") from None
 

@@ -7,7 +7,7 @@ from itertools import chain, compress, islice
 
 import numpy as np
 
-from edgefed_common.data.cells import Cells, cell_of, is_number, values_of
+from edgefed_common.data.cells import Cells, cell_of, is_number, is_word, values_of
 from edgefed_common.data.columns.header import Header, find_header, sample_of
 from edgefed_common.data.formats.delimited import Record, is_comment
 from edgefed_common.data.formats.files import DataFile
@@ -50,6 +50,8 @@ class Sheet:
     source: DataFile | TypedColumns
     growing: bool = False
     label: str | None = None
+    all_text: bool = False
+    """Its features are all categories in words, so a row needs no number."""
 
     @property
     def stamped(self) -> bool:
@@ -78,7 +80,7 @@ class Sheet:
                 yield Chunk(lines, list(zip(*rows, strict=True)), stamps)
 
     def _with_numbers(self, chunk: Chunk, features: list[int], notes: Notes) -> Iterator[Chunk]:
-        kept = np.full(len(chunk.lines), bool(self.spec.schema))
+        kept = np.full(len(chunk.lines), bool(self.spec.schema) or self.all_text)
         for place in features:
             if kept.all():
                 break
@@ -131,7 +133,9 @@ class _RowFilter:
         self._named = not are_positional(sheet.header.names)
         self._below_header = True
         firsts = [row[0] for row in sheet.sample]
-        self._totals = {word for word in _TOTALS if self._predicting and firsts.count(word) < 2}
+        totals = (word for word in _TOTALS if self._predicting and firsts.count(word) < 2)
+        self._totals = {word for word in totals if not sheet.spec.is_category(word)}
+        self._is_value = is_word if sheet.all_text else is_number
 
     def rows(self, found: Iterator[Record]) -> Iterator[Record]:
         header = self._header
@@ -172,7 +176,9 @@ class _RowFilter:
         if cells[0] in self._totals:
             return Blemish.TOTALS
         features = (cells[place] for place in self._features if place < len(cells))
-        if not (self._predicting and len(cells) == width) and not any(map(is_number, features)):
+        if not (self._predicting and len(cells) == width) and not any(
+            map(self._is_value, features)
+        ):
             return Blemish.NO_NUMBERS
         too_many = any(map(str.strip, cells[width:]))
         if too_many and self._predicting:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefed_common.data.cells import values_of
+from edgefed_common.data.columns.categories import category_indexes
 from edgefed_common.data.columns.classes import ClassIndex
 from edgefed_common.data.columns.column import Column
 from edgefed_common.data.columns.convert import converted
@@ -79,8 +80,13 @@ def _reading(sheets: list[Sheet], spec: ReadSpec, notes: Notes) -> Reading:
         label_given=bool(spec.options.label or spec.options.class_source),
         timed=bool(roles.times) or any(sheet.stamped for sheet in sheets),
     )
-    batches = (b for sheet in sheets for b in converted(sheet, roles, outline.timed, index))
-    return Reading(outline, batches, index.finish, notes)
+    places = [place for place, name in enumerate(roles.features) if name in roles.categorical]
+    indexes, used = category_indexes(features, places, spec), set(roles.features)
+    if indexes and not any(c.numeric and c.filled for c in columns if c.name in used):
+        sheets = [replace(sheet, all_text=True) for sheet in sheets]
+    batches = (b for s in sheets for b in converted(s, roles, outline.timed, index, indexes))
+    categories = {own.column: own.names for own in indexes.values()}
+    return Reading(outline, batches, index.finish, notes, categories)
 
 
 def _scan(sheets: list[Sheet], names: Sequence[str]) -> Iterator[NDArray[np.float64]]:

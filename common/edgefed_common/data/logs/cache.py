@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT = 7
+_FORMAT = 8
 """Part of every key, so that another version's files are never opened, and age out.
 It changes whenever the same bytes may come to be read differently."""
 _KEPT_TABLES = 3

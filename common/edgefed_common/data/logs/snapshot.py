@@ -13,6 +13,7 @@ from edgefed_common.data.formats.records import is_npz
 from edgefed_common.data.holdout import LocalData, hold_out
 from edgefed_common.data.limits import CACHE_BYTES
 from edgefed_common.data.logs.cache import Cache, key_of
+from edgefed_common.data.markers import with_markers
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.read import reading_of
@@ -73,6 +74,9 @@ class DataSource:
     def snapshot(self, session: str) -> Table:
         """The complete rows that were there when this training session first asked."""
         session_key = key_of(str(self._path), self._spec, session)
+        return with_markers(self._taken(session_key), self._spec.options)
+
+    def _taken(self, session_key: str) -> Table:
         for _ in range(_ATTEMPTS - 1):
             try:
                 return self._resumed(session_key) or self._fresh(session_key)
