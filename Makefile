@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 OLD_RUNTIME := build/tflite-runtime
 
-.PHONY: setup demo test lint constraints
+.PHONY: setup demo test test-quick lint constraints
 
 setup: $(READY)
 
@@ -27,7 +27,11 @@ $(OLD_RUNTIME)/complete: | $(READY)
 
 # This includes tests/firmware, which `make -C firmware_esp32 test` runs alone.
 test: setup $(OLD_RUNTIME)/complete
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup --durations 20
+
+# Leaves out the tests marked slow: those that start TensorFlow, a server, a browser or an emulator.
+test-quick: setup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
 lint: setup
 	$(BIN)/ruff check .

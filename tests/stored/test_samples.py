@@ -129,7 +129,7 @@ def test_a_run_folder_is_read_whole_and_predicts_as_it_did(release, finished_run
         file = release / "data/test.csv"
         confidences = run.probabilities(file, precision).max(axis=1).tolist()
         assert_predicts_as_it_did(release, run.predict(file, precision), confidences, tolerance)
-    (finished_run / "report.html").unlink()
+    (finished_run / "report.html").unlink(missing_ok=True)
     write_report(folder)
     assert "rabbit" in (finished_run / "report.html").read_text()
 
