@@ -21,16 +21,19 @@ def five(table, path, **more):
 
 
 def with_a_wild_held_out_cell(table, value):
-    """Which rows are held out depends on their values, so look for one that is."""
-    for row in range(1, len(table)):
+    """Which rows are held out depends on their values, so look for one that is.
+
+    Its class is the one in which that feature is high.
+    """
+    for row in np.flatnonzero(table.labels == table.classes.index("=1+1")):
         spoilt = edited(table, lambda x, y, row=row: x.__setitem__((row, 2), value))
-        if max(hold_out(spoilt).survey().variance[2], 0) < 1:
+        if hold_out(spoilt).survey().variance[2] < 1:
             return spoilt
     raise AssertionError
 
 
 @pytest.mark.parametrize("clients", [1, 5])
-@pytest.mark.parametrize("value", [-987, 3e25])
+@pytest.mark.parametrize("value", [-987, -3e25])
 def test_one_wild_held_out_cell_does_not_pick_the_round(large_table, tmp_path, clients, value):
     spoil = only("client-0", lambda table: with_a_wild_held_out_cell(table, value))
     harness = Harness(large_table, tmp_path, clients=clients, spoil=spoil)
