@@ -13,7 +13,7 @@ from edgefed_common.plan import Plan
 _CHUNK_VALUES = 250_000
 
 
-class Chunk(NamedTuple):
+class Batches(NamedTuple):
     """Some batches' rows. Only an epoch's last chunk can end in a partial batch."""
 
     x: Floats
@@ -24,7 +24,9 @@ class Chunk(NamedTuple):
     """For each row, the plan's dropout masks side by side: 0, or 1 / (1 - rate)."""
 
 
-def epoch_chunks(plan: Plan, rows: Rows, instructions: Instructions, epoch: int) -> Iterator[Chunk]:
+def epoch_chunks(
+    plan: Plan, rows: Rows, instructions: Instructions, epoch: int
+) -> Iterator[Batches]:
     random = np.random.default_rng([instructions.seed, epoch])
     order = random.permutation(np.arange(len(rows), dtype=np.uint32))
     sizes = [math.prod(dropout.shape) for dropout in plan.dropouts]
@@ -38,4 +40,4 @@ def epoch_chunks(plan: Plan, rows: Rows, instructions: Instructions, epoch: int)
         if instructions.class_weights is not None:
             row_weights *= np.array(instructions.class_weights, np.float32)[labels]
         kept = random.random((len(labels), rates.size), np.float32) >= rates
-        yield Chunk(x, labels, row_weights, (kept / (1 - rates)).astype(np.float32, copy=False))
+        yield Batches(x, labels, row_weights, (kept / (1 - rates)).astype(np.float32, copy=False))

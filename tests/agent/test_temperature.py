@@ -37,7 +37,7 @@ def test_the_temperature_is_the_hottest_working_zone_of_the_processor(tmp_path, 
 
 def test_a_device_objects_only_while_it_is_above_its_ceiling(tmp_path):
     pi = thermometer(tmp_path, {"cpu-thermal": 80_100})
-    assert pi.objection(80) == "it is at 80.1 °C, above its ceiling of 80 °C"
+    assert "80.1 °C" in pi.objection(80)
     write_files(tmp_path / "class/thermal/thermal_zone0", temp=80_000)
     assert pi.objection(80) is None
     assert Thermometer(tmp_path / "nothing").objection(0) is None

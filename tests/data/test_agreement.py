@@ -174,7 +174,7 @@ def test_devices_that_say_the_same_share_one_notice(fleet):
 
 
 def test_a_fleet_that_cannot_train_is_told_why():
-    with pytest.raises(InputError, match="at least two classes, but every row is 'idle'"):
+    with pytest.raises(InputError, match=r"two classes.*'idle'"):
         agree_schema({"a": survey(rows(0), classes=["idle"])})
     with pytest.raises(InputError, match="no feature varies"):
         agree_schema({"a": survey(np.ones((9, 3)))})

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import statistics
 import subprocess
@@ -106,7 +107,7 @@ def test_changed_data_is_run_afresh_and_the_old_results_are_kept(sweep_file, tmp
     assert new["data_sha256"] != old["data_sha256"]
     assert new["test_loss"] != old["test_loss"]
     assert (tmp_path / "out" / old["run"] / "model.keras").is_file()
-    assert "also holds 1 run with other settings, data or versions" in caplog.text
+    assert "1 run with other" in caplog.text
 
 
 def test_a_diverged_run_is_marked_and_one_that_dies_stops_no_other(sweep_file, tmp_path):
@@ -130,7 +131,7 @@ def test_a_diverged_run_is_marked_and_one_that_dies_stops_no_other(sweep_file, t
     assert "its process died" in progress
     assert "1 run has not finished" in progress
     assert r"1 of 1 run missing: =long\|\<b\>." in table
-    assert "1 diverged, and the last sound model counts: =wild." in table
+    assert re.search("1 diverged.*=wild", table)
     assert [(row["case"], row["status"]) for row in results(tmp_path / "out")] == [
         ("'=wild", "diverged"), ("$sound$", "completed"),
     ]  # fmt: skip

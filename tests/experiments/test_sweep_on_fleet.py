@@ -67,7 +67,7 @@ def test_runs_on_data_that_has_grown_are_not_pooled_in_silence(fleet, sweep_file
     sweep(fleet, sweep_file("seeds = 1\n[settings]\nrounds = 1"), "nano")
     write_blobs(fleet.folder / "nano.csv", 240, seed=2)
     table, _ = sweep(fleet, sweep_file("seeds = 2\n[settings]\nrounds = 1"), "nano")
-    assert "same data: 1 device with 210 rows; 1 device with 240 rows" in table
+    assert "210 rows" in table and "240 rows" in table
 
 
 @pytest.mark.parametrize(

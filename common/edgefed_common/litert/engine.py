@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from edgefed_common.engine import CancelledError, Instructions, Rows
-from edgefed_common.epoch import Chunk, epoch_chunks
+from edgefed_common.epoch import Batches, epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.litert.runtime import PlanGraph, padded
@@ -84,7 +84,7 @@ class LiteRtEngine:
             result[start : start + size] = graph.view("log_probabilities")[: len(part)]
         return result
 
-    def _invocations(self, chunk: Chunk) -> Iterator[tuple[PlanGraph, dict[str, Floats]]]:
+    def _invocations(self, chunk: Batches) -> Iterator[tuple[PlanGraph, dict[str, Floats]]]:
         """Cut a chunk into as few invocations as the plan's graphs allow."""
         plan, count = self._plan, len(chunk.labels)
         rows = count + -count % plan.batch_size
