@@ -6,7 +6,7 @@
 #include "core/sensor.h"
 #include "core/settings.h"
 
-#define EF_FIRMWARE_VERSION "0.1.0"
+#define EF_FIRMWARE_VERSION "0.2.0"
 #define EF_NO_SLOT (-1)
 
 typedef struct {

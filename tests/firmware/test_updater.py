@@ -49,7 +49,7 @@ def test_a_device_waits_for_a_first_bundle_and_then_follows_each_version(start_d
         poll = server.wait_for(304, X_Edgefed_Model_Version="4294967295")
     assert poll["authorization"] == "Bearer sesame"
     assert poll["x-edgefed-device"] == "esp32-test"
-    assert poll["x-edgefed-firmware"] == "0.1.0"
+    assert poll["x-edgefed-firmware"] == version("edgefed")
     assert "range" not in poll
 
 
