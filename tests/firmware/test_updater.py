@@ -2,6 +2,7 @@
 
 import random
 import struct
+from importlib import metadata
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -49,7 +50,7 @@ def test_a_device_waits_for_a_first_bundle_and_then_follows_each_version(start_d
         poll = server.wait_for(304, X_Edgefed_Model_Version="4294967295")
     assert poll["authorization"] == "Bearer sesame"
     assert poll["x-edgefed-device"] == "esp32-test"
-    assert poll["x-edgefed-firmware"] == version("edgefed")
+    assert poll["x-edgefed-firmware"] == metadata.version("edgefed")
     assert "range" not in poll
 
 
