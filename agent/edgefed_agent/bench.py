@@ -1,6 +1,6 @@
 """What a minibatch costs on this device: FLEdge's microbenchmark (Woisetschläger et al., 2023).
 
-docs/energy.md says how each phase is isolated.
+docs/devices.md says how each phase is isolated.
 """
 
 import statistics

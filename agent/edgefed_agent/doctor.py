@@ -138,7 +138,7 @@ def _power(config: Config) -> Verdict:
     except PermissionError as error:
         return "warning", (
             f"only root may read {error.filename}, so energy stays empty; "
-            "docs/energy.md shows how to allow it"
+            "docs/devices.md shows how to allow it"
         )
     except (OSError, ValueError) as error:
         return "warning", f"no reading from {source.description}: {error}; check --power"

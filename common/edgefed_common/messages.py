@@ -27,7 +27,7 @@ UNREACHABLE = 102
 """The code of an error reply that the grid makes for an agent that it cannot reach."""
 
 ABILITIES = ("measure", "markers", "categories")
-"""What this release's agents can do that those of 0.1.0 cannot. docs/protocol.md explains each."""
+"""What this release's agents can do that those of 0.1.0 cannot. docs/formats.md explains each."""
 
 EngineName = Literal["litert", "keras"]
 Encoding = Literal["float32", "float16", "int8"]

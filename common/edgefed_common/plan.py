@@ -1,6 +1,6 @@
 """The plan: a model's training and evaluation as stateless .tflite graphs.
 
-docs/models.md describes the bytes, and each graph's inputs and outputs.
+docs/formats.md describes the bytes, and each graph's inputs and outputs.
 """
 
 import struct

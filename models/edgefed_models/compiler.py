@@ -1,4 +1,4 @@
-"""Compiling a model, its loss and its optimiser into a plan. docs/models.md has the format."""
+"""Compiling a model, its loss and its optimiser into a plan. docs/formats.md has the format."""
 
 import math
 from collections.abc import Sequence

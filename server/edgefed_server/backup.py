@@ -1,4 +1,4 @@
-"""Backing up a state folder, and restoring it. docs/protocol.md describes the file.
+"""Backing up a state folder, and restoring it. docs/formats.md describes the file.
 
 A restore is unpacked beside the state first. Whoever holds the folder's lock then moves it into
 place, in steps that can be repeated, so a crash never leaves half of each.

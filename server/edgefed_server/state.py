@@ -1,4 +1,4 @@
-"""The server's state folder. docs/protocol.md lists its files."""
+"""The server's state folder. docs/formats.md lists its files."""
 
 import fcntl
 import os

@@ -78,7 +78,7 @@ def test_the_readme_s_commands_simulate_train_a_fleet_and_classify(tmp_path):
 
 
 def test_the_python_page_s_example_trains_and_predicts(tmp_path):
-    [code] = blocks(page("docs/python.md"), "python")
+    [code] = blocks(page("docs/commands.md"), "python")
     line = [sys.executable, "-c", code]
     done = subprocess.run(
         line, cwd=tmp_path, env=environment(tmp_path), capture_output=True, text=True

@@ -1,1 +1,1 @@
-"""What both ends of the fleet link agree on. docs/protocol.md describes it."""
+"""What both ends of the fleet link agree on. docs/formats.md describes it."""

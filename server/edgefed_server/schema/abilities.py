@@ -1,4 +1,4 @@
-"""What a model asks of an agent beyond release 0.1.0. docs/protocol.md has the table."""
+"""What a model asks of an agent beyond release 0.1.0. docs/formats.md has the table."""
 
 from collections.abc import Collection
 
