@@ -1,13 +1,16 @@
-"""The commands of the README, the tutorial and the Python page, as they stand in those files."""
+"""The commands of the README, the tutorial and the Python API, as they stand in those files."""
 
 import ast
 import csv
 import json
+import math
+import operator
 import re
 import shlex
 import subprocess
 import sys
 import tomllib
+from functools import partial
 
 import pytest
 
@@ -32,8 +35,22 @@ def share_right(predictions, labelled):
     return sum(prediction == row["state"] for prediction, row in pairs) / len(pairs)
 
 
-def without_figures(text):
-    return re.sub(r"\s*\d[\d.,]*", " N", text.strip())
+def names(text):
+    """The tutorial's files, columns, classes, precisions and JSON keys, in order."""
+    known = {"pump.csv", "float32", "float16", "int8", "label", "confidence", "version"}
+    known |= set(re.findall(r'[",](\w+)(?=[",])', WRITE_PUMP_CSV))
+    return [word for word in re.findall(r"\w+(?:\.csv)?", text) if word in known]
+
+
+def figures(text):
+    """All but the best round's number, which a small difference in rounding can move far."""
+    numbers = re.findall(r"(?<!\w)(?<!round )\d+(?:[.,]\d+)*", text)
+    return [float(number.replace(",", "")) for number in numbers]
+
+
+def has_in_order(shown, printed, same):
+    rest = iter(printed)
+    return all(any(same(wanted, found) for found in rest) for wanted in shown)
 
 
 @pytest.mark.programs("make", "gcc")
@@ -43,7 +60,9 @@ def test_the_tutorial_leads_from_a_csv_to_a_device_and_prints_what_it_shows(tmp_
         if language == "sh":
             output = next(printed)
         else:
-            assert without_figures(content) in without_figures(output)
+            assert has_in_order(names(content), names(output), operator.eq), output
+            near = partial(math.isclose, rel_tol=0.05)
+            assert has_in_order(figures(content), figures(output), near), output
 
     # The classes' means lie about 4 deviations apart, so the best possible score is about 95%.
     assert summary(tmp_path / "runs/simulated")["test_accuracy"]["int8"] > 0.9
@@ -77,7 +96,7 @@ def test_the_readme_s_commands_simulate_train_a_fleet_and_classify(tmp_path):
     assert share_right([answer["label"] for answer in answers], tmp_path / "readings.csv") > 0.9
 
 
-def test_the_python_page_s_example_trains_and_predicts(tmp_path):
+def test_the_python_example_trains_and_predicts(tmp_path):
     [code] = blocks(page("docs/commands.md"), "python")
     line = [sys.executable, "-c", code]
     done = subprocess.run(
