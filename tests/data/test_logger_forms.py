@@ -2,12 +2,11 @@
 
 import io
 import json
+import os
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from edgefed_common.data import DataOptions, DataSource, hold_out, read_table
@@ -194,6 +193,17 @@ def test_a_form_that_is_not_read_is_refused_by_name(tmp_path, text, cause):
         read_text(tmp_path, text)
 
 
+@pytest.mark.parametrize("between", [", ", " , ", " ,"])
+@pytest.mark.parametrize("rows", [1, 30])
+def test_whole_numbers_between_padded_commas_have_no_decimal_commas(tmp_path, between, rows):
+    lines = [["a", "b", "label"], *([n * n % 11 - 7, 3 * n, "x"] for n in range(rows))]
+
+    table = read_text(tmp_path, "".join(between.join(map(str, line)) + "\n" for line in lines))
+
+    assert table.features == ("a", "b")
+    assert next(table.scaled(unscaled("ab", ["x"]))).tolist() == [line[:2] for line in lines[1:]]
+
+
 @pytest.mark.parametrize("at", [0, 1, 30, 60])
 @pytest.mark.parametrize("torn", [b"1.5,k\xc3\n", b"1.5,\xe2\x82\n", b"1.\xff\xfe\x81,warm\n"])
 def test_a_torn_character_changes_no_other_line(tmp_path, at, torn):
@@ -228,10 +238,9 @@ def test_an_unknown_encoding_is_refused(name):
         DataOptions(encoding=name)
 
 
-@st.composite
-def tables(draw):
+def random_table(seed):
     """A random table, and the files and options of a random way to save it."""
-    random = np.random.default_rng(draw(st.integers(0, 1 << 30)))
+    random = np.random.default_rng(seed)
 
     def pick(*choices):
         return choices[random.integers(len(choices))]
@@ -312,19 +321,16 @@ def tables(draw):
     return contents, options, schema, sorted(zip(inputs, (classes[n] for n in y), strict=True))
 
 
-@pytest.mark.slow
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
-@given(tables())
-def test_a_random_table_in_a_random_form_is_read_back(tmp_path_factory, saved):
-    contents, options, schema, expected = saved
-    folder = tmp_path_factory.mktemp("table")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TABLES", 100))))
+def test_a_random_table_in_a_random_form_is_read_back(tmp_path, seed):
+    contents, options, schema, expected = random_table(seed)
     for name, content in contents.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(content)
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
 
-    table = read_table(folder, options)
+    table = read_table(tmp_path, options)
     schema = replace(schema, markers=hold_out(table).survey().markers)
-    to_classify = read_table(folder, options, schema=schema)
+    to_classify = read_table(tmp_path, options, schema=schema)
 
     assert table.features == schema.features
     inputs = next(table.scaled(schema)).tolist()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +25,7 @@ _UNIT = re.compile(
     re.I,
 )
 _ABSENCE = re.compile(r"no|un|ok|good|healthy|empty|vacant|clear|0$|$", re.I)
+_NAME = re.compile(r"\s*[^\W\d][\w=.-]*\s*")
 _DASHES = {"-", "--", "\u2013", "\u2014"}
 _ENOUGH_ROWS = 10
 _COMPARED_ROWS = 200
@@ -36,8 +38,8 @@ def is_like_units(row: list[str]) -> bool:
 class Body:
     """The rows of a sample that are shaped like its later ones, and so are no titles."""
 
-    def __init__(self, rows: list[list[str]], width: int) -> None:
-        self.width = width
+    def __init__(self, rows: list[list[str]], width: int, markers: Sequence[float]) -> None:
+        self.width, self._markers = width, markers
         self.late = [row for row in rows[len(rows) // 2 :] if len(row) == width][-50:]
         self.numeric = [
             column
@@ -117,9 +119,11 @@ class Body:
         names, values = table[0], table[1:]
         if np.isnan(names).any() or len(set(names)) < len(names):
             return False
+        values[np.isin(values, self._markers)] = np.nan
         ordered, whole = _is_ordered(table), table % 1 == 0
         enough = len(below) >= _ENOUGH_ROWS
-        far = _is_far(names, values) & (len(below) >= 3)
+        read = np.isfinite(values).sum(axis=0) >= min(3, len(below))
+        far = (_is_far(names, values) | ~read) & (len(below) >= 3 and read.sum() >= 2)
         odd = (far | (whole[0] & (whole[1:].mean(axis=0) < 0.2) & enough)).mean() > 0.8
         steps = np.diff(table).round(6)
         even = (steps == steps[:, :1]).all(axis=1)
@@ -127,7 +131,7 @@ class Body:
         scale |= len(places) >= 3 and even[0] and even[1:].mean() < 0.02
         unlike = odd or (scale and enough)
         # The name of a label column stands above numbers, or above classes that it is none of.
-        among_numbers = any(row[n].strip().isidentifier() and is_word(row[n]) for n in self.numeric)
+        among_numbers = any(_NAME.fullmatch(row[n]) and is_word(row[n]) for n in self.numeric)
         among_classes = any(
             is_word(row[n]) and 2 * len(texts) <= len(below) for n, texts in self._texts.items()
         )

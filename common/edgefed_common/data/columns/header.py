@@ -10,6 +10,7 @@ from edgefed_common.data.cells import is_number, is_word, mark_votes
 from edgefed_common.data.columns.first_rows import Body, is_like_units
 from edgefed_common.data.formats.delimited import Record, is_comment
 from edgefed_common.data.limits import MAX_COLUMNS, MAX_NAME_CHARACTERS
+from edgefed_common.data.markers import USUAL_MARKERS
 from edgefed_common.data.names import are_positional, fold, is_name, positional_name, repeated, tidy
 from edgefed_common.data.options import DataOptions
 from edgefed_common.data.reading import ReadSpec
@@ -62,7 +63,7 @@ def find_header(sample: list[Record], file: str, spec: ReadSpec) -> tuple[Header
     width = _usual_width([row for row in rows if not is_comment(row[0])])
     if width > MAX_COLUMNS:
         raise InputError(f"{file} has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
-    search = _HeaderSearch(rows, Body(rows, width), spec)
+    search = _HeaderSearch(rows, Body(rows, width, [*USUAL_MARKERS, *options.markers]), spec)
     at, doubt = (0, "") if sample and sample[0][0] == 0 else search.find()
     below = [] if at is None or not sample[at][0] else rows[at + 1 : at + 1 + _UNIT_ROWS]
     units = [

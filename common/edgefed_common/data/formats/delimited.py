@@ -54,7 +54,7 @@ def dialect_of(lines: list[str]) -> dict[str, Any]:
         for row in rows:
             row[-1] = row[-1].rstrip(_STRAYS)
         if dialect["delimiter"] == " " and median(map(_holds_a_separator, late)):
-            return -1, 0  # As in "21.5 C,40 %"
+            return -1, 0
         cells = [cell for row in rows for cell in row if cell]
         quoted = sum(cell[0] == cell[-1] in "'\"" for cell in cells if len(cell) > 1)
         return sum(len(cell.strip()) for cell in cells if is_number(cell)), -quoted
@@ -66,8 +66,11 @@ def dialect_of(lines: list[str]) -> dict[str, Any]:
 
 
 def _holds_a_separator(row: list[str]) -> bool:
+    """Whether a row that was split at spaces has another separator: "1, 2" or "21.5 C,40 %"."""
     odd = (cell for cell in row if re.search(r"[\t;|,]\S", cell))
-    return any(not (is_number(cell) or _MILLISECONDS.fullmatch(cell)) for cell in odd)
+    return any(is_number(cell) and cell.endswith(",") for cell in row[:-1]) or any(
+        not (is_number(cell) or _MILLISECONDS.fullmatch(cell)) for cell in odd
+    )
 
 
 def closed_lines(lines: Iterable[str], notes: Notes) -> Iterator[str]:
