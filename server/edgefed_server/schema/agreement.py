@@ -1,7 +1,7 @@
 """Which devices, columns and classes are in, and why the others are not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
@@ -46,8 +46,8 @@ class Circumstances:
 
     lacking: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The abilities that each agent lacks."""
-    witnesses: Mapping[str, Survey] = field(default_factory=dict)
-    """The server's own files, which have a say in the markers and in nothing else."""
+    witnesses: Callable[[Schema], Mapping[str, Survey]] = lambda outline: {}
+    """The server's own files, read to suit a schema. They have a say in the markers alone."""
 
 
 USUAL = Circumstances()
@@ -74,7 +74,8 @@ def agree_schema(
     unused = _unused_columns(fleet.surveys, outline, fixed is not None, notices)
     if not outline.vocabulary:
         notices |= dict.fromkeys(_matched_by_position(fleet.surveys, outline), "note")
-        witnesses = {n: s for n, s in circumstances.witnesses.items() if _has_features(s, outline)}
+        own_files = circumstances.witnesses(outline)
+        witnesses = {n: s for n, s in own_files.items() if _has_features(s, outline)}
         outline = agree_markers(fleet.surveys, witnesses, outline, notices)
         fleet.leave_out_misfits(outline)
         statistics = FleetStatistics(fleet.surveys, outline, max_weight_ratio)
