@@ -13,6 +13,8 @@ from edgefed.local.fleet import LocalFleet, wait_until
 from edgefed_server.fleet import enrolment
 from tests.agent.samples import fingerprint, write_readings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def systemd_socket():

@@ -8,6 +8,8 @@ from edgefed_common.errors import InputError
 from edgefed_server.schema import agree_schema
 from tests.data.samples import arrays_of, said
 
+pytestmark = pytest.mark.slow
+
 BEANS = {
     "BARBUNYA": 1322,
     "BOMBAY": 522,

@@ -13,6 +13,8 @@ from edgefed_common.errors import InputError
 from tests.conftest import ROOT
 from tests.experiments.conftest import edgefed, results
 
+pytestmark = pytest.mark.slow
+
 NAMES = list(reproductions.titles())
 FILES = [*map(reproductions.sweep_path, NAMES), *sorted((ROOT / "experiments").glob("*.toml"))]
 

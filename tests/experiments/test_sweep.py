@@ -22,6 +22,8 @@ from edgefed_server.run_folder import RunFolder
 from tests.experiments.conftest import edgefed, results, write_blobs
 from tests.firmware.oracle import tflite_micro_outputs
 
+pytestmark = pytest.mark.slow
+
 SMALL = """
 [settings]
 data = "blobs.csv"

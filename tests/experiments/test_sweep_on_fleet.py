@@ -10,6 +10,8 @@ from edgefed_common.errors import InputError
 from edgefed_server.run_folder import RunFolder
 from tests.experiments.conftest import results, write_blobs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):

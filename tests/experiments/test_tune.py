@@ -10,7 +10,10 @@ from edgefed_server.bundling import build_bundle
 from edgefed_server.run_folder import RunFolder
 from tests.experiments.conftest import edgefed, write_blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner"),
+]
 
 SMALL = ("--clients", 2, "--rounds", 3, "--seed", 3)
 

@@ -15,7 +15,7 @@ from edgefed_server.bundling.graph import read_graph
 from tests.firmware.oracle import tflite_micro_outputs
 from tests.firmware.programs import built
 
-pytestmark = pytest.mark.xdist_group("firmware-beans")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("firmware-beans")]
 
 TRAINING = {
     "plain": ["--rounds", "8"],

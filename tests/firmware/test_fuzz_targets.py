@@ -9,6 +9,8 @@ from tests.conftest import ROOT
 from tests.firmware.fuzz_seeds import write_seeds
 from tests.firmware.programs import built
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.programs("clang", "llvm-symbolizer")
 def test_the_fuzzers_reach_the_kernels_and_find_nothing(tmp_path):

@@ -16,6 +16,8 @@ from edgefed_server.bundling import build_bundle
 from tests.firmware.model_builder import classifier
 from tests.firmware.programs import built
 
+pytestmark = pytest.mark.slow
+
 KEY = ec.derive_private_key(12345, ec.SECP256R1())
 MARKERS = (-999.0, -99.9, 65535.0, 0.0, 4294967295.0)
 WORDS = (

@@ -2,7 +2,11 @@
 
 import math
 
+import pytest
+
 from tests.firmware.bundles import bundle, mixed_bundle
+
+pytestmark = pytest.mark.slow
 
 WAYS_TO_TEAR = 4
 

@@ -18,6 +18,8 @@ from tests.firmware.bundles import (
     with_sections,
 )
 
+pytestmark = pytest.mark.slow
+
 SLOT_BYTES, SECTOR_BYTES = 512 * 1024, 4096
 
 

@@ -17,6 +17,8 @@ from edgefed_common.errors import EdgefedError
 from edgefed_server.run_folder import RunFolder
 from tests.flower.agreement import assert_same_run, in_process, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 def addresses_of(pid):
     """Both ends of every socket of a process and its descendants."""

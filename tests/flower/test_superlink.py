@@ -13,7 +13,7 @@ from edgefed_server.run_folder import RunFolder
 from tests.conftest import ROOT
 from tests.flower.agreement import assert_same_run, in_process, write_rows
 
-pytestmark = pytest.mark.xdist_group("superlink")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("superlink")]
 
 
 @pytest.fixture(scope="module")

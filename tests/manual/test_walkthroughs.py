@@ -18,6 +18,8 @@ from edgefed_agent.home import SERVICE_FOLDER
 from tests.conftest import ROOT
 from tests.manual.pages import FENCE, blocks, environment, page, run_in_one_shell
 
+pytestmark = pytest.mark.slow
+
 TUTORIAL, _, REAL_DATA = page("docs/tutorial.md").partition("## Real data")
 WRITE_PUMP_CSV = blocks(TUTORIAL, "sh")[0]
 

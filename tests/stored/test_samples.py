@@ -27,6 +27,8 @@ from edgefed_server.run_folder import RunFolder
 from tests.firmware.mock_server import MockServer
 from tests.firmware.nvs import read_nvs
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 MADE_IN = "/srv/sample"
 SECRETS = ("tls.pem", "signing-key.pem", "spare-key.pem", "admin-secret")

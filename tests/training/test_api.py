@@ -5,6 +5,8 @@ import pytest
 import edgefed
 from tests.training.conftest import blobs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def frame():

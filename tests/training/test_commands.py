@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EDGEFED = str(Path(sys.executable).with_name("edgefed"))
 RUN_FILES = {
     *("model.keras", "model.float32.tflite", "model.float16.tflite", "model.int8.tflite"),

@@ -12,6 +12,8 @@ from edgefed_server.registry.versions import HeldBack
 from tests.training.conftest import blobs
 from tests.training.harness import Harness, published
 
+pytestmark = pytest.mark.slow
+
 
 def noise(rows=1500, width=6):
     random = np.random.default_rng(0)

@@ -13,6 +13,8 @@ from edgefed_server.events import RoundDone
 from edgefed_server.registry.versions import Version
 from tests.training.harness import Harness, changing, edited, only, published
 
+pytestmark = pytest.mark.slow
+
 ODD = "client-1"
 
 
@@ -246,7 +248,6 @@ def fault(seed):
     return f"{reply_type.__name__} {'.'.join(path)} times {factor}", {"tamper": tamper}
 
 
-@pytest.mark.slow
 def test_nine_runs_in_ten_publish_as_good_a_model_and_the_rest_name_the_device(
     shared_data, tmp_path, registry_in
 ):

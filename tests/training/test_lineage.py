@@ -17,6 +17,8 @@ from edgefed_server.registry.versions import manifest
 from tests.training.conftest import blobs
 from tests.training.harness import Harness
 
+pytestmark = pytest.mark.slow
+
 OPEN = {"dp_noise": 4.0, "allow_unprotected_statistics": True}
 
 
