@@ -190,7 +190,8 @@ def test_the_host_device_takes_its_settings_and_the_bundle_and_predicts_as_befor
         for row in rows((release / "data/test.csv").read_text())
     ]
     with MockServer() as provider:
-        provider.bundle = (release / "server/models/pets/1/bundle").read_bytes()
+        newest_format = max((release / "server/models/pets/1").glob("bundle*"))
+        provider.bundle = newest_format.read_bytes()
         settings = DeviceSettings(**stored | {"server": f"http://{provider.address}"})
         with HostDevice(settings, tmp_path) as device:
             device.wait_for_version(1)
