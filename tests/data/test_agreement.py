@@ -96,7 +96,7 @@ def test_only_a_column_that_is_constant_in_the_whole_fleet_is_left_out():
     assert noticed(agreement, "never vary", "'pressure'")
 
 
-@pytest.mark.parametrize("factor", [1000, 1e30])
+@pytest.mark.parametrize("factor", [99, 1000, 1e30])
 def test_a_device_on_another_scale_is_named_and_decides_nothing(fleet, factor):
     odd = survey(rows(9) * [1, factor, 1])
     clean = agree_schema(fleet).schema
@@ -109,6 +109,12 @@ def test_a_device_on_another_scale_is_named_and_decides_nothing(fleet, factor):
         assert "'pressure' on another scale" in agreement.left_out["odd"]
     assert "'pressure' on another scale" in misfit(odd, clean)
     assert misfit(survey(rows(9)), clean) is None
+
+
+def test_a_device_in_fahrenheit_is_named_and_stays(fleet):
+    agreement = agree_schema({**fleet, "odd": survey(rows(9) * [1.8, 1, 1] + [32, 0, 0])})
+
+    assert noticed(agreement, "odd", "'temp'") and not agreement.left_out
 
 
 def test_of_two_devices_on_different_scales_both_are_named():
@@ -209,7 +215,7 @@ def test_drift_is_reported_for_a_device_and_for_the_fleet(fleet):
     one = agree_schema({**fleet, "pi-2": survey(rows(9) + np.array([0, 100, 0]))}, fixed)
     every = agree_schema({name: survey(rows(9) + np.array([3, 0, 0])) for name in fleet}, fixed)
 
-    assert len(one.notices) == 1 and noticed(one, "pi-2 has drifted", "'pressure'")
+    assert noticed(one, "pi-2 has drifted", "'pressure'")
     assert len(every.notices) == 1 and noticed(every, "the fleet has drifted", "'temp'")
 
 

@@ -44,6 +44,23 @@ def test_one_wild_held_out_cell_does_not_pick_the_round(large_table, tmp_path, c
     assert not any(record.clients_failed for record in harness.folder.rounds())
 
 
+@pytest.mark.parametrize("clients", [3, 5])
+def test_a_device_with_two_of_seven_classes_swapped_is_left_out(shared_data, tmp_path, clients):
+    beans = read_table(shared_data / "dry-bean" / "Dry_Bean_Dataset.csv")
+    order = np.arange(7)
+    pair = [beans.classes.index(name) for name in ("CALI", "SEKER")]
+    order[pair] = pair[::-1]
+
+    def swap(x, y):
+        y[:] = order[y]
+
+    spoil = only(ODD, lambda table: edited(table, swap))
+    harness = Harness(beans, tmp_path, clients=clients, spoil=spoil)
+    summary = harness.run(rounds=15, model="mlp")
+    assert list(summary.left_out) == [ODD] and harness.told(ODD, "'CALI'", "'SEKER'")
+    assert summary.test_accuracy["int8"] > 0.91
+
+
 def test_loss_in_the_outputs_is_still_the_plain_mean(large_table, tmp_path):
     tamper = changing(ScoreReply, {ODD}, loss=5000.0)
     harness = five(large_table, tmp_path, tamper=tamper)

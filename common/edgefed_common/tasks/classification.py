@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -118,19 +118,34 @@ class Classification:
         return f"fewer than {_ENOUGH_CLASS_ROWS} rows of {quoted(few)}" if few else None
 
     def contradiction(self, tally: Tally, others: Tally) -> str | None:
-        """Judged on the classes that the model mostly gets right elsewhere, if most rows are so."""
+        """Judged on the classes that the model mostly gets right elsewhere.
+
+        Harder rows can cost a device a class or two. They hardly ever make two classes change
+        places, or cost it most of its rows.
+        """
         (rows, right), (other_rows, other_right) = _by_class(tally), _by_class(others)
         known = [c for c in rows if other_rows[c] >= _ENOUGH_CLASS_ROWS]
         recalls = {c: recall for c in known if (recall := other_right[c] / other_rows[c]) > 0.5}
-        count, found = sum(rows[c] for c in recalls), sum(right[c] for c in recalls)
-        expected = sum(rows[c] * recall for c, recall in recalls.items())
-        clear = expected - found > 3 * (count / 4) ** 0.5  # Three standard errors, at their widest.
-        if 2 * count > tally.rows and found < expected / 3 and clear:
+
+        def shortfall(classes: Collection[int], below: float) -> str | None:
+            count, found = sum(rows[c] for c in classes), sum(right[c] for c in classes)
+            expected = sum(rows[c] * recalls[c] for c in classes)
+            # Three standard errors, at their widest.
+            if found >= below * expected or expected - found <= 3 * (count / 4) ** 0.5:
+                return None
             return (
                 f"the model gets {found / count:.0%} of its rows right, and {expected / count:.0%} "
                 "of theirs of the same classes"
             )
-        return None
+
+        mostly = {(c, guess) for (c, guess), n in tally.cells.items() if 2 * n > rows[c]}
+        for pair in sorted(mostly):
+            swapped = pair[0] < pair[1] and pair[::-1] in mostly and recalls.keys() >= {*pair}
+            if swapped and (text := shortfall(pair, 1 / 2)):
+                first, second = (self._classes[c] for c in pair)
+                return f"{first!r} and {second!r} seem to have changed places; of those, {text}"
+        most_rows = 2 * sum(rows[c] for c in recalls) > tally.rows
+        return shortfall(recalls, 1 / 3) if most_rows else None
 
     def unique_part(self, tally: Tally, others: Tally) -> Tally:
         other_rows, _ = _by_class(others)

@@ -15,8 +15,9 @@ from edgefed_common.wording import quoted
 
 Doubles = NDArray[np.float64]
 
-OTHER_SCALE = 100.0
-"""Values this many times larger or smaller than the others' are on another scale."""
+OTHER_SCALE = 80.0
+"""Values this many times larger or smaller than the others' are on another scale. It is a little
+under 100, which is the factor between Pa and hPa, or cm and m."""
 _WIDEST_PART = 8.0
 """No device counts as further from the middle of the fleet than this many times the rest are."""
 _OWN_CLASSES = 0.05
@@ -74,6 +75,7 @@ class FleetStatistics:
         bounded = self._enough & (np.array(own) < _OWN_CLASSES)[:, None]
         excess = self._offsets - self._offsets.clip(-self._limits, self._limits)
         many = np.count_nonzero(excess, axis=1) > max(1, len(self._features) // 4)
+        self._far_means = bounded & (excess != 0)
         self._counted_mean = self._mean - excess * (bounded & many[:, None])
         widest = np.where(bounded, self._limits**2, np.inf)
         self._counted_variance = np.minimum(self._variance, widest)
@@ -128,7 +130,7 @@ class FleetStatistics:
             & (self._variance == 0)
             & (4 * lively.sum(axis=0) >= 3 * max(len(self._devices) - 1, 1))
         )
-        far = self._wild | (self._counted_mean != self._mean)
+        far = self._wild | self._far_means
         far |= self._counted_variance != self._variance
         for marks, text in (
             (far & ~self._other_scale, "has values far outside the other devices' in"),

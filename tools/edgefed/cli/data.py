@@ -54,7 +54,7 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
     click.echo(f"{table.name}: {len(table):,} rows{shape}, held out by the rule {holdout!r}")
     click.echo(f"features ({len(table.features):,}): {', '.join(table.features)}")
     for name, own in categories.items():
-        click.echo(f"categories in {name!r} ({len(own)}): {', '.join(own)}")
+        click.echo(f"categories in {name!r} ({len(own)}): {', '.join(map(repr, own))}")
     click.echo(f"classes in {table.label!r} ({len(table.class_counts):,}):")
     width = max(map(len, table.class_counts))
     for name, count in table.class_counts.items():
