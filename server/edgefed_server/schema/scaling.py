@@ -18,6 +18,8 @@ Doubles = NDArray[np.float64]
 OTHER_SCALE = 80.0
 """Values this many times larger or smaller than the others' are on another scale. It is a little
 under 100, which is the factor between Pa and hPa, or cm and m."""
+_WILD = 100.0
+"""A device this many times further from the middle of the fleet than the rest are has no part."""
 _WIDEST_PART = 8.0
 """No device counts as further from the middle of the fleet than this many times the rest are."""
 _OWN_CLASSES = 0.05
@@ -87,7 +89,7 @@ class FleetStatistics:
             offsets = self._mean[:, column] - np.median(self._mean[present, column])
             distances = np.sqrt(offsets**2 + self._variance[:, column])
             _, high = _inner_range(distances[present])
-            self._wild[:, column] = present & (distances > OTHER_SCALE * high) & (high > 0)
+            self._wild[:, column] = present & (distances > _WILD * high) & (high > 0)
             self._limits[column] = _WIDEST_PART * high or np.inf
             self._offsets[:, column] = np.where(present, offsets, 0)
         sizes = self._magnitude[:, column]
