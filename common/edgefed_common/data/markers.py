@@ -120,7 +120,8 @@ def _standing_apart(table: Table, values: Sequence[float], counts: Counts) -> ND
         least = np.partition(np.concatenate([least, [x, -x]], axis=1), _EXTREMES - 1, axis=1)
         least = least[:, :_EXTREMES]
         for own, value in zip(multiples, candidates, strict=True):
-            own[own] = ~(x[:, own] % abs(value) > 0).any(axis=0)
+            with np.errstate(invalid="ignore"):  # --missing may name 0.
+                own[own] = ~(x[:, own] % abs(value) > 0).any(axis=0)
     least.sort(axis=1)
     for row, n in zip(*np.nonzero(counts[present][:, columns]), strict=True):
         place, value = (present[row], columns[n]), float(candidates[row])
