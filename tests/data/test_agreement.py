@@ -215,7 +215,7 @@ def test_drift_is_reported_for_a_device_and_for_the_fleet(fleet):
     one = agree_schema({**fleet, "pi-2": survey(rows(9) + np.array([0, 100, 0]))}, fixed)
     every = agree_schema({name: survey(rows(9) + np.array([3, 0, 0])) for name in fleet}, fixed)
 
-    assert noticed(one, "pi-2 has drifted", "'pressure'")
+    assert len(one.notices) == 1 and noticed(one, "pi-2 has drifted", "'pressure'")
     assert len(every.notices) == 1 and noticed(every, "the fleet has drifted", "'temp'")
 
 

@@ -13,10 +13,9 @@ import numpy as np
 
 from edgefed.local.fleet import EDGEFED, LocalFleet, wait_until
 from edgefed_server import keys
-from tests.stored.test_samples import AGENTS, MADE_IN, SECRETS
+from tests.stored.test_samples import AGENTS, MADE_IN, NO_READING, SECRETS
 
 PETS = {"cat": (4, 25, 27), "dog": (9, 42, 20), "rabbit": (2, 18, 5)}
-NO_READING = -999
 SWEEP = """seeds = 1
 [settings]
 data = "data/north.csv"

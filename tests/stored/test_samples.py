@@ -11,6 +11,7 @@ import zipfile
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -33,6 +34,7 @@ RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 MADE_IN = "/srv/sample"
 SECRETS = ("tls.pem", "signing-key.pem", "spare-key.pem", "admin-secret")
 AGENTS = ("north", "south")
+NO_READING = -999
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -185,19 +187,25 @@ def test_the_host_device_takes_its_settings_and_the_bundle_and_predicts_as_befor
     release, tmp_path
 ):
     stored = read_nvs((release / "esp32-settings.bin").read_bytes())
-    readings = [
-        [float(cell) for column, cell in row.items() if column != "label"]
-        for row in rows((release / "data/test.csv").read_text())
-    ]
-    with MockServer() as provider:
-        newest_format = max((release / "server/models/pets/1").glob("bundle*"))
-        provider.bundle = newest_format.read_bytes()
-        settings = DeviceSettings(**stored | {"server": f"http://{provider.address}"})
-        with HostDevice(settings, tmp_path) as device:
-            device.wait_for_version(1)
-            answers = device.classify(readings)
-    labels = [answer.label for answer in answers]
-    assert_predicts_as_it_did(release, labels, [answer.confidence for answer in answers], 0.05)
+    readings = np.array(
+        [
+            [float(cell) for column, cell in row.items() if column != "label"]
+            for row in rows((release / "data/test.csv").read_text())
+        ]
+    )
+    # Format 1 holds no markers, so it gets their cells as missing ones.
+    inputs = {"bundle": np.where(readings == NO_READING, np.nan, readings), "bundle2": readings}
+    version = release / "server/models/pets/1"
+    for name in {"bundle", *(path.name for path in version.glob("bundle*"))}:
+        with MockServer() as provider:
+            provider.bundle = (version / name).read_bytes()
+            settings = DeviceSettings(**stored | {"server": f"http://{provider.address}"})
+            (tmp_path / name).mkdir()
+            with HostDevice(settings, tmp_path / name) as device:
+                device.wait_for_version(1)
+                answers = device.classify(inputs[name])
+        labels, confidences = [a.label for a in answers], [a.confidence for a in answers]
+        assert_predicts_as_it_did(release, labels, confidences, 0.05)
 
 
 def test_a_backup_restores(release, fleet):

@@ -35,8 +35,6 @@ from edgefed_server.training.host import Host
 from edgefed_server.training.roster import Roster, unfit
 from edgefed_server.training.state import Setup
 
-_TestReader = Callable[[tuple[str, ...]], Table | None]
-
 
 def check_settings(settings: Settings, *, seeded: bool = False) -> None:
     """All that can be refused without looking at a device."""
@@ -50,15 +48,19 @@ def check_settings(settings: Settings, *, seeded: bool = False) -> None:
 def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     check_settings(settings, seeded=host.seeded)
     started, session = datetime.now(UTC).isoformat(timespec="seconds"), secrets.token_hex(8)
-    read_test = _test_reader(settings.test_data, options)
-    read_test(())  # A file that cannot be read is refused before any device is waited for.
+
+    @functools.lru_cache(maxsize=1)
+    def read_test(options: DataOptions) -> Table | None:
+        return read_server_file(settings.test_data, options) if settings.test_data else None
+
+    read_test(options)  # A file that cannot be read is refused before any device is waited for.
     public = read_server_file(settings.public_data, options) if settings.public_data else None
 
     roster = Roster(host, settings, session)
     lineage = _lineage(roster)
     if not roster.wait_for_start():
         raise _too_few(host, settings, roster)
-    surveys, circumstances = _evidence(roster, public, read_test)
+    surveys, circumstances = _evidence(roster, public, lambda s: read_test(_suiting(options, s)))
     ratio = settings.max_weight_ratio
     if lineage:
         agreement = agree_schema(surveys, lineage.schema, ratio, circumstances=circumstances)
@@ -67,9 +69,9 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
         agreement = agree_with_model(surveys, ratio, demands_on, circumstances)
     schema = agreement.schema
     roster.leave_out(agreement.left_out)
-    test = read_test(schema.categorical)
-    if test is not None and not options.categorical:
-        options = msgspec.structs.replace(options, categorical=schema.categorical)
+    if settings.test_data:
+        options = _suiting(options, schema)
+    test = read_test(options)
     if test is not None and not len(test.rows(schema)):
         raise InputError(f"{test.name} has none of the classes that the devices have")
     for text, level in agreement.notices.items():
@@ -122,19 +124,13 @@ def read_server_file(path: str, options: DataOptions) -> Table:
     return read_table(path, msgspec.structs.replace(options, max_rows=None))
 
 
-def _test_reader(path: str | None, options: DataOptions) -> _TestReader:
+def _suiting(options: DataOptions, schema: Schema) -> DataOptions:
     """Unless the server was told which columns are categorical, they are the fleet's."""
-
-    @functools.lru_cache(maxsize=1)
-    def read(categorical: tuple[str, ...]) -> Table | None:
-        fitting = msgspec.structs.replace(options, categorical=options.categorical or categorical)
-        return read_server_file(path, fitting) if path else None
-
-    return read
+    return msgspec.structs.replace(options, categorical=options.categorical or schema.categorical)
 
 
 def _evidence(
-    roster: Roster, public: Table | None, read_test: _TestReader
+    roster: Roster, public: Table | None, test_for: Callable[[Schema], Table | None]
 ) -> tuple[dict[str, Survey], Circumstances]:
     """The surveys that the schema is made from. Public data takes the place of the devices'."""
     lacking = {name: member.lacking() for name, member in roster.members.items()}
@@ -155,7 +151,7 @@ def _evidence(
         surveys = {"the public data": survey(public, len(old) < len(lacking))}
 
     def witnesses(outline: Schema) -> dict[str, Survey]:
-        test = read_test(outline.categorical)
+        test = test_for(outline)
         return {"the test data": survey(test, not old)} if test and test.markers else {}
 
     return surveys, Circumstances(lacking, witnesses)

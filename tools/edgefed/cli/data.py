@@ -8,6 +8,7 @@ import click
 from edgefed_common.commands import echo_json, json_option
 from edgefed_common.data_flags import data_flags
 from edgefed_common.errors import InputError
+from edgefed_common.wording import quoted
 
 if TYPE_CHECKING:
     from edgefed_common.data import DataOptions
@@ -54,7 +55,7 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
     click.echo(f"{table.name}: {len(table):,} rows{shape}, held out by the rule {holdout!r}")
     click.echo(f"features ({len(table.features):,}): {', '.join(table.features)}")
     for name, own in categories.items():
-        click.echo(f"categories in {name!r} ({len(own)}): {', '.join(map(repr, own))}")
+        click.echo(f"categories in {name!r} ({len(own)}): {quoted(own, len(own))}")
     click.echo(f"classes in {table.label!r} ({len(table.class_counts):,}):")
     width = max(map(len, table.class_counts))
     for name, count in table.class_counts.items():
