@@ -204,6 +204,16 @@ def test_whole_numbers_between_padded_commas_have_no_decimal_commas(tmp_path, be
     assert next(table.scaled(unscaled("ab", ["x"]))).tolist() == [line[:2] for line in lines[1:]]
 
 
+def test_a_model_whose_names_kept_their_commas_still_takes_its_file(tmp_path):
+    (tmp_path / "pad.csv").write_text("label, a, b\nx, 1, 2\ny, 3, 4\n")
+    released = unscaled(["a,", "b"], ["x,", "y,"])
+
+    to_classify = read_table(tmp_path / "pad.csv", DataOptions(), schema=released)
+
+    assert next(to_classify.scaled(released)).tolist() == [[1, 2], [3, 4]]
+    assert len(read_table(tmp_path / "pad.csv", DataOptions()).rows(released)) == 2
+
+
 @pytest.mark.parametrize("at", [0, 1, 30, 60])
 @pytest.mark.parametrize("torn", [b"1.5,k\xc3\n", b"1.5,\xe2\x82\n", b"1.\xff\xfe\x81,warm\n"])
 def test_a_torn_character_changes_no_other_line(tmp_path, at, torn):

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from edgefed_common.data.names import class_name, fold, tidy
+from edgefed_common.data.names import class_name, fold_text, tidy
 from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
 
 
 def category_key(cell: str) -> str:
     """Cells with the same key are the same category."""
-    return fold(class_name(tidy(cell)))
+    return fold_text(class_name(tidy(cell)))
 
 
 def category_numbers(cells: Iterable[str], categories: Sequence[str]) -> Floats:

@@ -50,8 +50,16 @@ def _unscientific(text: str) -> str:
 
 
 def fold(name: str) -> str:
-    """Names with the same fold are the same name."""
-    narrow = name if name.isascii() else unicodedata.normalize("NFC", name).translate(FULL_WIDTH)
+    """Names with the same fold are the same name.
+
+    Release 0.1.0 read the header `a, b` above whole numbers as 'a,' and 'b', and runs hold those.
+    """
+    return fold_text(name.removesuffix(","))
+
+
+def fold_text(text: str) -> str:
+    """Without differences of letter case, spacing and width."""
+    narrow = text if text.isascii() else unicodedata.normalize("NFC", text).translate(FULL_WIDTH)
     return _unscientific(" ".join(narrow.casefold().split()))
 
 

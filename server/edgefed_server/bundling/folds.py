@@ -4,7 +4,7 @@ import functools
 import unicodedata
 from collections.abc import Iterable
 
-from edgefed_common.data.names import fold
+from edgefed_common.data.names import fold_text
 
 _LAST_WITH_CASE = 0x1E943
 
@@ -22,4 +22,4 @@ def folds_for(keys: Iterable[str]) -> tuple[tuple[str, str], ...]:
 @functools.cache
 def _changes() -> dict[str, str]:
     characters = map(chr, range(0x80, _LAST_WITH_CASE + 1))
-    return {c: fold(c) or " " for c in characters if fold(c) != c}
+    return {c: fold_text(c) or " " for c in characters if fold_text(c) != c}
