@@ -6,6 +6,9 @@ FUZZ_SECONDS ?= 600
 
 ENGINE := core/status.c $(wildcard core/int8/*.c)
 CORE := $(sort $(ENGINE) $(wildcard core/*.c))
+# From raw values to a decision: all of the core that needs no platform.
+ON_A_PLATFORM := $(addprefix core/,console.c device.c settings.c signature.c slot.c updater.c)
+STAGES := $(filter-out $(ON_A_PLATFORM),$(CORE))
 HEADERS := $(wildcard core/*.h core/int8/*.h host/*.h test/*.h)
 
 COMMON := -std=gnu11 -I. -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Werror
@@ -69,8 +72,7 @@ build/run_model.sanitized: $(call objects,sanitized,$(ENGINE) runner/run_model.c
 build/run_model.rv32: $(call objects,rv32,$(ENGINE) runner/run_model.c)
 	$(RV32)gcc $(RV32_LINK) $^ -lm -o $@
 
-ANSWER_LINES := $(ENGINE) $(addprefix core/,bundle.c category.c classifier.c csv.c) \
-	test/answer_lines.c
+ANSWER_LINES := $(STAGES) test/answer_lines.c
 
 build/answer_lines.sanitized: $(call objects,sanitized,$(ANSWER_LINES))
 	$(CC) $(SANITIZE) $^ -lm -o $@

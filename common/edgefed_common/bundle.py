@@ -229,7 +229,7 @@ def _read_flat(signed: bytes) -> dict[str, Any]:
 def _read_sections(signed: bytes) -> dict[str, Any]:
     table = _Cursor(signed[_HEADER.size :])
     required, count = table.numbers("I", 2)
-    if required >> len(Section):
+    if required & ~sum(1 << kind for kind in Section):
         raise InputError("this bundle has a section of a later release; upgrade edgefed to read it")
     entries = (table.numbers("I", 3) for _ in range(count))
     sections = {kind: _Cursor(signed[at : at + size]) for kind, at, size in entries}

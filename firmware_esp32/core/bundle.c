@@ -4,8 +4,6 @@
 #include <stddef.h>
 #include <strings.h>
 
-#include "core/bytes.h"
-
 #define ALIGNMENT 16
 #define MAX_TESTS 8
 #define CATEGORY_ENTRY_BYTES 12
@@ -22,42 +20,16 @@ enum {
     REQUIRED_SECTIONS = BODY,
 };
 
-enum { FEATURES, MARKERS, CATEGORIES, FOLDS, SCALING, NETWORK, LABELS, TESTS, KNOWN_SECTIONS };
+/* The kinds of section. Those that this firmware understands have a bit in KNOWN_SECTIONS. */
+enum { FEATURES, MARKERS, CATEGORIES, FOLDS, SCALING, NETWORK, LABELS, TESTS };
+#define SECTION_KINDS 32
+#define KNOWN_SECTIONS 0xffu
 
-/* Bytes that are read from the front. Once too much has been asked of it, `at` is NULL. */
-typedef struct {
-    const uint8_t *at;
-    uint32_t left;
-} cursor;
-
-static const uint8_t *take(cursor *from, uint64_t count) {
-    const uint8_t *start = from->at;
-    const bool there = start && count <= from->left;
-    *from = there ? (cursor){start + count, from->left - (uint32_t)count} : (cursor){0};
-    return there ? start : NULL;
-}
-
-static uint32_t take_u32(cursor *from) {
-    const uint8_t *bytes = take(from, 4);
-    return bytes ? ef_u32(bytes) : 0;
-}
-
-static const char *take_texts(cursor *from, uint32_t count) {
-    const char *start = (const char *)from->at;
-    for (; count && from->at; count--) {
-        const uint8_t *end = memchr(from->at, '\0', from->left);
-        take(from, end ? (uint64_t)(end - from->at) + 1 : UINT64_MAX);
-    }
-    return start;
-}
-
-static uint32_t count_texts(cursor from) {
+static uint32_t count_texts(ef_cursor from) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < from.left; i++) count += from.at[i] == '\0';
     return count;
 }
-
-static bool used_up(cursor from) { return from.at && !from.left; }
 
 ef_status ef_bundle_read_header(ef_bundle_header *header, const uint8_t *bytes) {
     if (memcmp(bytes, "EFMB", 4) != 0) return EF_NOT_A_BUNDLE;
@@ -69,23 +41,23 @@ ef_status ef_bundle_read_header(ef_bundle_header *header, const uint8_t *bytes) 
     memcpy(header->name, bytes + NAME, EF_NAME_BYTES);
     header->name[EF_NAME_BYTES] = '\0';
     memcpy(header->key_id, bytes + KEY_ID, EF_KEY_ID_BYTES);
-    if (header->format == 2 && ef_u32(bytes + REQUIRED_SECTIONS) >> KNOWN_SECTIONS) {
+    if (header->format == 2 && ef_u32(bytes + REQUIRED_SECTIONS) & ~KNOWN_SECTIONS) {
         return EF_NEWER_FORMAT;
     }
     const bool whole = header->total_bytes >= EF_BUNDLE_HEADER_BYTES + EF_SIGNATURE_BYTES;
     return whole && header->version > 0 ? EF_OK : EF_DAMAGED_BUNDLE;
 }
 
-static void take_quantizations(ef_bundle *bundle, cursor *from) {
-    bundle->input_scale = ef_float_from_bits(take_u32(from));
-    bundle->input_zero_point = (int32_t)take_u32(from);
-    bundle->output_scale = ef_float_from_bits(take_u32(from));
-    bundle->output_zero_point = (int32_t)take_u32(from);
+static void take_quantizations(ef_bundle *bundle, ef_cursor *from) {
+    bundle->input_scale = ef_take_f32(from);
+    bundle->input_zero_point = (int32_t)ef_take_u32(from);
+    bundle->output_scale = ef_take_f32(from);
+    bundle->output_zero_point = (int32_t)ef_take_u32(from);
 }
 
-static void take_scaling(ef_bundle *bundle, cursor *from) {
-    bundle->means = take(from, 4 * (uint64_t)bundle->step_inputs);
-    bundle->scales = take(from, 4 * (uint64_t)bundle->step_inputs);
+static void take_scaling(ef_bundle *bundle, ef_cursor *from) {
+    bundle->means = ef_take(from, 4 * (uint64_t)bundle->step_inputs);
+    bundle->scales = ef_take(from, 4 * (uint64_t)bundle->step_inputs);
 }
 
 static bool sound_counts(const ef_bundle *bundle) {
@@ -94,106 +66,107 @@ static bool sound_counts(const ef_bundle *bundle) {
            bundle->test_count <= MAX_TESTS;
 }
 
-static bool read_format_1(ef_bundle *bundle, const uint8_t *bytes, cursor body) {
-    bundle->step_inputs = bundle->feature_count = take_u32(&body);
-    bundle->steps = take_u32(&body);
-    bundle->label_count = take_u32(&body);
-    bundle->test_count = take_u32(&body);
-    bundle->tolerance = take_u32(&body);
-    const uint32_t names_bytes = take_u32(&body);
-    bundle->model_bytes = take_u32(&body);
+static bool read_format_1(ef_bundle *bundle, const uint8_t *bytes, ef_cursor body) {
+    bundle->step_inputs = bundle->feature_count = ef_take_u32(&body);
+    bundle->steps = ef_take_u32(&body);
+    bundle->label_count = ef_take_u32(&body);
+    bundle->test_count = ef_take_u32(&body);
+    bundle->tolerance = ef_take_u32(&body);
+    const uint32_t names_bytes = ef_take_u32(&body);
+    bundle->model_bytes = ef_take_u32(&body);
     take_quantizations(bundle, &body);
     take_scaling(bundle, &body);
-    cursor names = {take(&body, names_bytes), names_bytes};
-    bundle->features = take_texts(&names, bundle->feature_count);
-    bundle->labels = take_texts(&names, bundle->label_count);
-    if (!used_up(names) || !sound_counts(bundle)) return false;
+    ef_cursor names = {ef_take(&body, names_bytes), names_bytes};
+    bundle->features = ef_take_texts(&names, bundle->feature_count);
+    bundle->labels = ef_take_texts(&names, bundle->label_count);
+    if (!ef_used_up(names) || !sound_counts(bundle)) return false;
     const uint64_t test_bytes = (uint64_t)bundle->step_inputs * bundle->steps + bundle->label_count;
-    bundle->tests = take(&body, bundle->test_count * test_bytes);
-    if (body.at) take(&body, -(uint32_t)(body.at - bytes) % ALIGNMENT);
-    bundle->model = take(&body, bundle->model_bytes);
-    return used_up(body);
+    bundle->tests = ef_take(&body, bundle->test_count * test_bytes);
+    if (body.at) ef_take(&body, -(uint32_t)(body.at - bytes) % ALIGNMENT);
+    bundle->model = ef_take(&body, bundle->model_bytes);
+    return ef_used_up(body);
 }
 
 /* A section that is absent stays empty, and one of an unknown kind is passed over. */
-static bool find_sections(cursor *sections, const uint8_t *bytes, cursor body) {
+static bool find_sections(ef_cursor *sections, const uint8_t *bytes, ef_cursor body) {
     const uint32_t end = BODY + body.left;
-    uint32_t wanted = take_u32(&body);
-    for (uint32_t count = take_u32(&body); count && body.at; count--) {
-        const uint32_t kind = take_u32(&body), offset = take_u32(&body), size = take_u32(&body);
+    uint32_t wanted = ef_take_u32(&body);
+    for (uint32_t count = ef_take_u32(&body); count && body.at; count--) {
+        const uint32_t kind = ef_take_u32(&body), offset = ef_take_u32(&body),
+                       size = ef_take_u32(&body);
         if (offset % ALIGNMENT || offset > end || size > end - offset) return false;
-        if (kind >= KNOWN_SECTIONS) continue;
+        if (kind >= SECTION_KINDS || !(KNOWN_SECTIONS >> kind & 1)) continue;
         if (sections[kind].at) return false;
-        sections[kind] = (cursor){bytes + offset, size};
+        sections[kind] = (ef_cursor){bytes + offset, size};
         wanted &= ~(1u << kind);
     }
     return body.at && !wanted;
 }
 
-static bool read_markers(ef_bundle *bundle, cursor section) {
+static bool read_markers(ef_bundle *bundle, ef_cursor section) {
     bundle->markers = section.at;
-    uint32_t start = take_u32(&section);
+    uint32_t start = ef_take_u32(&section);
     if (start) return false;
     for (uint32_t i = 0; i < bundle->feature_count; i++) {
-        const uint32_t end = take_u32(&section);
+        const uint32_t end = ef_take_u32(&section);
         if (end < start) return false;
         start = end;
     }
-    take(&section, 4 * (uint64_t)start);
-    return used_up(section);
+    ef_take(&section, 4 * (uint64_t)start);
+    return ef_used_up(section);
 }
 
-static bool read_categories(ef_bundle *bundle, cursor section) {
-    cursor entries = section;
-    bundle->categories = take(&section, CATEGORY_ENTRY_BYTES * (uint64_t)bundle->feature_count);
+static bool read_categories(ef_bundle *bundle, ef_cursor section) {
+    ef_cursor entries = section;
+    bundle->categories = ef_take(&section, CATEGORY_ENTRY_BYTES * (uint64_t)bundle->feature_count);
     const uint32_t keys_bytes = section.left;
     bundle->step_inputs = 0;
     for (uint32_t i = 0; i < bundle->feature_count; i++) {
-        const uint32_t count = take_u32(&entries), input = take_u32(&entries);
-        if (input != bundle->step_inputs || take_u32(&entries) != keys_bytes - section.left) {
+        const uint32_t count = ef_take_u32(&entries), input = ef_take_u32(&entries);
+        if (input != bundle->step_inputs || ef_take_u32(&entries) != keys_bytes - section.left) {
             return false;
         }
-        take_texts(&section, count);
+        ef_take_texts(&section, count);
         bundle->step_inputs += count ? count : 1;
     }
-    return used_up(section);
+    return ef_used_up(section);
 }
 
-static bool read_folds(ef_bundle *bundle, cursor section) {
+static bool read_folds(ef_bundle *bundle, ef_cursor section) {
     bundle->folds = (const char *)section.at;
     bundle->fold_count = count_texts(section) / 2;
     for (uint32_t i = 0; i < bundle->fold_count; i++) {
-        if (!*take_texts(&section, 2)) return false;
+        if (!*ef_take_texts(&section, 2)) return false;
     }
-    return used_up(section);
+    return ef_used_up(section);
 }
 
-static bool read_tests(ef_bundle *bundle, cursor section) {
-    bundle->test_count = take_u32(&section);
-    const uint32_t steps = bundle->raw_test_steps = take_u32(&section);
-    bundle->tolerance = take_u32(&section);
+static bool read_tests(ef_bundle *bundle, ef_cursor section) {
+    bundle->test_count = ef_take_u32(&section);
+    const uint32_t steps = bundle->raw_test_steps = ef_take_u32(&section);
+    bundle->tolerance = ef_take_u32(&section);
     bundle->tests = section.at;
     if (!sound_counts(bundle) || !steps || steps > bundle->steps) return false;
     for (uint32_t test = 0; test < bundle->test_count; test++) {
         for (uint32_t i = 0; i < steps * bundle->feature_count && section.at; i++) {
             if (ef_bundle_feature(bundle, i % bundle->feature_count).category_count) {
-                take_texts(&section, 1);
+                ef_take_texts(&section, 1);
             } else {
-                take(&section, 4);
+                ef_take(&section, 4);
             }
         }
-        take(&section, (uint64_t)steps * bundle->step_inputs + bundle->label_count);
+        ef_take(&section, (uint64_t)steps * bundle->step_inputs + bundle->label_count);
     }
-    return used_up(section);
+    return ef_used_up(section);
 }
 
-static bool read_format_2(ef_bundle *bundle, const uint8_t *bytes, cursor body) {
-    cursor sections[KNOWN_SECTIONS] = {0};
+static bool read_format_2(ef_bundle *bundle, const uint8_t *bytes, ef_cursor body) {
+    ef_cursor sections[SECTION_KINDS] = {0};
     if (!find_sections(sections, bytes, body)) return false;
-    bundle->step_inputs = bundle->feature_count = take_u32(&sections[FEATURES]);
-    bundle->steps = take_u32(&sections[FEATURES]);
-    bundle->features = take_texts(&sections[FEATURES], bundle->feature_count);
-    if (!used_up(sections[FEATURES]) ||
+    bundle->step_inputs = bundle->feature_count = ef_take_u32(&sections[FEATURES]);
+    bundle->steps = ef_take_u32(&sections[FEATURES]);
+    bundle->features = ef_take_texts(&sections[FEATURES], bundle->feature_count);
+    if (!ef_used_up(sections[FEATURES]) ||
         (sections[MARKERS].at && !read_markers(bundle, sections[MARKERS])) ||
         (sections[CATEGORIES].at && !read_categories(bundle, sections[CATEGORIES])) ||
         (sections[FOLDS].at && !read_folds(bundle, sections[FOLDS]))) {
@@ -204,8 +177,8 @@ static bool read_format_2(ef_bundle *bundle, const uint8_t *bytes, cursor body) 
     bundle->model = sections[NETWORK].at;
     bundle->model_bytes = sections[NETWORK].left;
     bundle->label_count = count_texts(sections[LABELS]);
-    bundle->labels = take_texts(&sections[LABELS], bundle->label_count);
-    return used_up(sections[SCALING]) && bundle->model && used_up(sections[LABELS]) &&
+    bundle->labels = ef_take_texts(&sections[LABELS], bundle->label_count);
+    return ef_used_up(sections[SCALING]) && bundle->model && ef_used_up(sections[LABELS]) &&
            read_tests(bundle, sections[TESTS]);
 }
 
@@ -229,7 +202,7 @@ ef_status ef_bundle_read(ef_bundle *bundle, const uint8_t *bytes, uint32_t room_
     if (room_bytes < EF_BUNDLE_HEADER_BYTES) return EF_TRUNCATED;
     EF_TRY(ef_bundle_read_header(&bundle->header, bytes));
     if (bundle->header.total_bytes > room_bytes) return EF_TRUNCATED;
-    const cursor body = {bytes + BODY, bundle->header.total_bytes - BODY - EF_SIGNATURE_BYTES};
+    const ef_cursor body = {bytes + BODY, bundle->header.total_bytes - BODY - EF_SIGNATURE_BYTES};
     const bool whole = bundle->header.format == 1 ? read_format_1(bundle, bytes, body)
                                                   : read_format_2(bundle, bytes, body);
     return whole && usable_numbers(bundle) ? EF_OK : EF_DAMAGED_BUNDLE;
@@ -253,5 +226,10 @@ ef_feature ef_bundle_feature(const ef_bundle *bundle, uint32_t index) {
 }
 
 const char *ef_next_name(const char *name) { return name + strlen(name) + 1; }
+
+const char *ef_name_at(const char *names, uint32_t index) {
+    while (index--) names = ef_next_name(names);
+    return names;
+}
 
 bool ef_same_name(const char *a, const char *b) { return strcasecmp(a, b) == 0; }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "core/cursor.h"
 #include "core/status.h"
 
 #define EF_BUNDLE_HEADER_BYTES 104 /* What must have come before a header is read. */
@@ -51,6 +52,7 @@ ef_status ef_bundle_read(ef_bundle *bundle, const uint8_t *bytes, uint32_t room_
 ef_feature ef_bundle_feature(const ef_bundle *bundle, uint32_t index);
 
 const char *ef_next_name(const char *name);
+const char *ef_name_at(const char *names, uint32_t index);
 
 /* Features match by name, whatever the case of their ASCII letters. */
 bool ef_same_name(const char *a, const char *b);

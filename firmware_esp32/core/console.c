@@ -3,62 +3,49 @@
 #include <inttypes.h>
 #include <string.h>
 
-static void print_field(FILE *out, const char *before, const char *name, const char *text) {
-    fprintf(out, "%s\"%s\":\"", before, name);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c < ' ' || *c == '"' || *c == '\\') {
-            fprintf(out, "\\u%04x", *c);
-        } else {
-            putc(*c, out);
-        }
-    }
-    putc('"', out);
-}
+#include "core/json.h"
+#include "core/readings.h"
 
-/* A line holds the stream's lock from its first byte, so that no other task's log lands in it. */
-static void begin_line(FILE *out, const char *name, const char *text) {
-    flockfile(out);
-    print_field(out, "{", name, text);
-}
+/* A line holds the stream's lock from its first byte, so that no other task's output lands in it.
+ */
+static void begin_line(FILE *out) { flockfile(out); }
 
 static void end_line(FILE *out) {
-    fputs("}\n", out);
+    putc('\n', out);
     fflush(out);
     funlockfile(out);
 }
 
 static void print_error(FILE *out, const char *text) {
-    begin_line(out, "error", text);
+    begin_line(out);
+    ef_json_field(out, "{", "error", text);
+    putc('}', out);
     end_line(out);
 }
 
-static void classify(ef_console *console) {
-    const ef_device *device = console->device;
-    ef_prediction prediction;
-    const uint32_t start_us = device->platform->clock_us();
-    const ef_status status = ef_classifier_run(&device->live, &prediction);
-    console->inference_us = device->platform->clock_us() - start_us;
+static void answer_sample(ef_console *console) {
+    ef_decision decision;
+    const ef_status status = ef_device_answer(console->device, &decision);
     if (status != EF_OK) {
         print_error(console->out, ef_status_text(status));
         return;
     }
-    begin_line(console->out, "label", prediction.label);
-    fprintf(console->out, ",\"confidence\":%.4f,\"version\":%" PRIu32,
-            (double)prediction.confidence, ef_device_version(device));
+    begin_line(console->out);
+    ef_json_decision(console->out, &decision);
     end_line(console->out);
 }
 
 static void answer_cells(ef_console *console, ef_cells cells) {
-    const ef_classifier *live = &console->device->live;
+    ef_model *live = &console->device->live;
     char problem[160];
     if (console->device->slot == EF_NO_SLOT) {
         print_error(console->out, "no model yet");
-    } else if (live->bundle.steps == 1 && ef_csv_is_header(cells, &live->bundle)) {
+    } else if (ef_model_sample_steps(live) == 1 && ef_csv_is_header(cells, &live->bundle)) {
         memcpy(console->header_text, console->line, console->length + 1);
         console->header = cells;
         console->header.first = console->header_text + (cells.first - console->line);
-    } else if (ef_csv_set_input(live, console->header, cells, problem, sizeof problem)) {
-        classify(console);
+    } else if (ef_csv_set_sample(live, console->header, cells, problem, sizeof problem)) {
+        answer_sample(console);
     } else {
         print_error(console->out, problem);
     }
@@ -96,25 +83,12 @@ void ef_console_feed(ef_console *console, const char *bytes, size_t count) {
     }
 }
 
-static bool set_from_sensor(const ef_classifier *live, ef_sensor sensor) {
-    const char *feature = live->bundle.features;
-    for (uint32_t i = 0; i < live->bundle.feature_count; i++, feature = ef_next_name(feature)) {
-        const ef_reading *reading = ef_reading_for(sensor, &live->bundle, i, feature);
-        if (!reading) return false;
-        if (!reading->count) ef_classifier_set_text(live, 0, i, reading->text ? reading->text : "");
-        for (uint32_t step = 0; step < reading->count; step++) {
-            ef_classifier_set(live, step, i, reading->values[step]);
-        }
-    }
-    return true;
-}
-
 void ef_console_answer_sensor(ef_console *console, ef_sensor sensor) {
-    const ef_device *device = console->device;
+    ef_device *device = console->device;
     device->platform->lock();
     if (device->slot != EF_NO_SLOT && sensor.count) {
-        if (set_from_sensor(&device->live, sensor)) {
-            classify(console);
+        if (ef_readings_set(&device->live, sensor)) {
+            answer_sample(console);
         } else {
             print_error(console->out, ef_status_text(EF_MISSING_FEATURE));
         }
@@ -127,17 +101,19 @@ void ef_console_print_status(const ef_console *console) {
     const ef_platform *platform = device->platform;
     FILE *out = console->out;
     platform->lock();
-    begin_line(out, "device", device->settings->device);
-    print_field(out, ",", "firmware", EF_FIRMWARE_VERSION);
-    print_field(out, ",", "engine", device->engine->name);
-    print_field(out, ",", "model", device->settings->model);
+    begin_line(out);
+    ef_json_field(out, "{", "device", device->settings->device);
+    ef_json_field(out, ",", "firmware", EF_FIRMWARE_VERSION);
+    ef_json_field(out, ",", "engine", device->engine->name);
+    ef_json_field(out, ",", "model", device->settings->model);
     fprintf(out, ",\"version\":%" PRIu32 ",\"inference_us\":%" PRIu32, ef_device_version(device),
-            console->inference_us);
+            device->inference_us);
     if (platform->free_heap_bytes) {
         fprintf(out, ",\"free_heap_bytes\":%" PRIu32, platform->free_heap_bytes());
     }
-    print_field(out, ",", "poll", device->last_poll);
-    print_field(out, ",", "refusal", device->last_refusal);
+    ef_json_field(out, ",", "poll", device->last_poll);
+    ef_json_field(out, ",", "refusal", device->last_refusal);
+    putc('}', out);
     end_line(out);
     platform->unlock();
 }

@@ -16,13 +16,12 @@ typedef struct {
     size_t length;
     bool spoiled; /* The line so far is too long, or has a NUL in it. */
     ef_cells header;
-    uint32_t inference_us;
 } ef_console;
 
 /* Take bytes as they arrive, and answer each line that they complete. */
 void ef_console_feed(ef_console *console, const char *bytes, size_t count);
 
-/* Classify a sensor's readings, if there are some and there is a model. */
+/* Answer a sensor's readings, if there are some and there is a model. */
 void ef_console_answer_sensor(ef_console *console, ef_sensor sensor);
 
 void ef_console_print_status(const ef_console *console);

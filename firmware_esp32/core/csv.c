@@ -102,21 +102,22 @@ static bool ends_in_label(ef_cells row, const ef_bundle *bundle) {
     return !parse_number(cell, row.separator, &value);
 }
 
-bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells row, char *problem,
-                      size_t capacity) {
-    const ef_bundle *bundle = &classifier->bundle;
-    const bool by_name = header.count && bundle->steps == 1;
-    const uint32_t wanted = by_name ? header.count : bundle->steps * bundle->feature_count;
+bool ef_csv_set_sample(ef_model *model, ef_cells header, ef_cells row, char *problem,
+                       size_t capacity) {
+    const ef_bundle *bundle = &model->bundle;
+    const uint32_t steps = ef_model_sample_steps(model);
+    const bool by_name = header.count && steps == 1;
+    const uint32_t wanted = by_name ? header.count : steps * bundle->feature_count;
     const bool labelled = !by_name && row.count == wanted + 1 && ends_in_label(row, bundle);
     if (row.count != wanted && !labelled) {
-        const bool header_helps = !by_name && bundle->steps == 1 && row.count > wanted;
+        const bool header_helps = !by_name && steps == 1 && row.count > wanted;
         snprintf(problem, capacity, "%" PRIu32 " cells, but the %s has %" PRIu32 "%s", row.count,
                  by_name ? "header" : "model's input", wanted,
                  header_helps ? "; send a header line first, to pick columns by name" : "");
         return false;
     }
     const char *next = row.first;
-    for (uint32_t step = 0; step < bundle->steps; step++) {
+    for (uint32_t step = 0; step < steps; step++) {
         const char *feature = bundle->features;
         for (uint32_t i = 0; i < bundle->feature_count; i++, feature = ef_next_name(feature)) {
             const char *cell = by_name ? cell_named(header, row, feature) : next;
@@ -126,9 +127,9 @@ bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells
                 return false;
             }
             if (ef_bundle_feature(bundle, i).category_count) {
-                ef_classifier_set_text(classifier, step, i, cell);
+                ef_model_set_text(model, step, i, cell);
             } else if (parse_number(cell, row.separator, &value)) {
-                ef_classifier_set(classifier, step, i, value);
+                ef_model_set(model, step, i, value);
             } else {
                 snprintf(problem, capacity, "not a number such as -12.5, for '%s'", feature);
                 return false;

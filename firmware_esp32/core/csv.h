@@ -1,9 +1,9 @@
-/* A line of raw features, as the input of a classifier. */
+/* A line of raw features, as a model's sample. */
 #pragma once
 
 #include <stddef.h>
 
-#include "core/classifier.h"
+#include "core/model.h"
 
 /* Each cell follows the NUL of the one before. */
 typedef struct {
@@ -19,7 +19,7 @@ ef_cells ef_csv_split(char *line, ef_cells header);
 /* Whether the line names columns: some cell is a feature's name, and no number or category. */
 bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle);
 
-/* Set the classifier's input: by name under a header, and else in the bundle's order.
+/* Set the model's sample: by name under a header, and else in the bundle's order.
  * If that fails, `problem` says why. */
-bool ef_csv_set_input(const ef_classifier *classifier, ef_cells header, ef_cells row, char *problem,
-                      size_t capacity);
+bool ef_csv_set_sample(ef_model *model, ef_cells header, ef_cells row, char *problem,
+                       size_t capacity);

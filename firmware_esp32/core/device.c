@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/readings.h"
 #include "core/slot.h"
 
 #define NO_KEY (-1)
@@ -42,31 +43,16 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
     return header->arena_bytes > EF_ARENA_BYTES ? EF_ARENA_TOO_SMALL : EF_OK;
 }
 
-const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, uint32_t index,
-                                 const char *name) {
-    const bool takes_text = bundle->steps == 1 && ef_bundle_feature(bundle, index).category_count;
-    for (size_t i = 0; i < sensor.count; i++) {
-        const ef_reading *reading = &sensor.readings[i];
-        const bool fits = reading->count ? reading->count == bundle->steps : takes_text;
-        if (fits && ef_same_name(reading->name, name)) return reading;
-    }
-    return NULL;
-}
-
-static ef_status check_features(ef_device *device, const ef_bundle *bundle) {
-    const char *feature = bundle->features;
-    for (uint32_t i = 0; device->sensor.count && i < bundle->feature_count; i++) {
-        if (!ef_reading_for(device->sensor, bundle, i, feature)) {
-            device->missing_feature = feature;
-            return EF_MISSING_FEATURE;
-        }
-        feature = ef_next_name(feature);
-    }
+ef_status ef_device_answer(ef_device *device, ef_decision *decision) {
+    const uint32_t start_us = device->platform->clock_us();
+    EF_TRY(ef_model_answer(&device->live, decision));
+    if (decision->kind != EF_PENDING)
+        device->inference_us = device->platform->clock_us() - start_us;
     return EF_OK;
 }
 
 /* Nothing past the header is read until the signature has been checked. */
-static ef_status read_trusted(ef_device *device, int slot, ef_bundle *bundle) {
+static ef_status read_trusted(ef_device *device, int slot, ef_model *model) {
     const uint8_t *bytes = ef_slot_bundle(&device->platform->flash, slot);
     ef_bundle_header header;
     EF_TRY(ef_bundle_read_header(&header, bytes));
@@ -74,18 +60,19 @@ static ef_status read_trusted(ef_device *device, int slot, ef_bundle *bundle) {
     if (!ef_signed_by(device->settings->keys[key_of(device, &header)], bytes, header.total_bytes)) {
         return EF_BAD_SIGNATURE;
     }
-    EF_TRY(ef_bundle_read(bundle, bytes, header.total_bytes));
-    return check_features(device, bundle);
+    EF_TRY(ef_bundle_read(&model->bundle, bytes, header.total_bytes));
+    device->missing_feature = device->sensor.count ? ef_readings_lack(model, device->sensor) : NULL;
+    return device->missing_feature ? EF_MISSING_FEATURE : EF_OK;
 }
 
-static ef_status load(const ef_device *device, ef_classifier *classifier) {
-    return ef_classifier_load(classifier, device->platform->arena, EF_ARENA_BYTES);
+static ef_status load(const ef_device *device, ef_model *model) {
+    return ef_model_load(model, (ef_arena){device->platform->arena, EF_ARENA_BYTES});
 }
 
 static ef_status go_live(ef_device *device, int slot) {
     const ef_platform *platform = device->platform;
-    ef_classifier next = {.engine = device->engine};
-    EF_TRY(read_trusted(device, slot, &next.bundle));
+    ef_model next = {.engine = device->engine};
+    EF_TRY(read_trusted(device, slot, &next));
 
     /* There is one arena, so inference waits while the new model is tested in it. */
     platform->lock();

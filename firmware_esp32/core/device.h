@@ -1,7 +1,7 @@
 /* A device's live model: which bundle it trusts, and how it changes to another. */
 #pragma once
 
-#include "core/classifier.h"
+#include "core/model.h"
 #include "core/platform.h"
 #include "core/sensor.h"
 #include "core/settings.h"
@@ -18,9 +18,12 @@ typedef struct {
 
     /* Only the updater's task changes these, and under the lock. Other tasks take it to read. */
     int slot;
-    ef_classifier live;
+    ef_model live;
     char last_poll[32], last_refusal[128];
     const char *missing_feature; /* After EF_MISSING_FEATURE, its name in the refused bundle. */
+
+    /* Whoever answers a sample changes these, under the lock. */
+    uint32_t inference_us;
 } ef_device;
 
 /* Start on the newest accepted bundle that still passes every check, if there is one. */
@@ -36,6 +39,6 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
 /* Check and test the bundle in the spare slot. Only then does it become live. */
 ef_status ef_device_switch(ef_device *device);
 
-/* The sensor's reading that a bundle can take as the feature of this index and name, or NULL. */
-const ef_reading *ef_reading_for(ef_sensor sensor, const ef_bundle *bundle, uint32_t index,
-                                 const char *name);
+/* Answer the sample that has been set in `live`. The lock is held from its first value until the
+ * decision has been used. Every sample comes this way, whatever its source. */
+ef_status ef_device_answer(ef_device *device, ef_decision *decision);

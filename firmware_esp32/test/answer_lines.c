@@ -20,24 +20,24 @@ int main(void) {
     FILE *file = fopen("bundle.bin", "rb"), *lines = fopen("lines.csv", "rb");
     if (!file || !lines) return stop("cannot open a file");
     const uint32_t size = (uint32_t)fread(content, 1, sizeof content, file);
-    ef_classifier classifier = {.engine = &ef_int8_engine};
-    ef_status status = ef_bundle_read(&classifier.bundle, content, size);
-    if (status == EF_OK) status = ef_classifier_load(&classifier, arena, sizeof arena);
+    ef_model model = {.engine = &ef_int8_engine};
+    ef_status status = ef_bundle_read(&model.bundle, content, size);
+    if (status == EF_OK) status = ef_model_load(&model, (ef_arena){arena, sizeof arena});
     if (status != EF_OK) return stop(ef_status_text(status));
 
     const ef_cells no_header = {0};
     while (fgets(line, sizeof line, lines)) {
         line[strcspn(line, "\n")] = '\0';
         const ef_cells cells = ef_csv_split(line, no_header);
-        if (!ef_csv_set_input(&classifier, no_header, cells, problem, sizeof problem)) {
+        if (!ef_csv_set_sample(&model, no_header, cells, problem, sizeof problem)) {
             return stop(problem);
         }
-        for (uint32_t i = 0; i < classifier.network.input_count; i++) {
-            printf("%d ", classifier.network.input[i]);
+        for (uint32_t i = 0; i < model.network.input_count; i++) {
+            printf("%d ", model.network.input[i]);
         }
-        ef_prediction prediction;
-        if (ef_classifier_run(&classifier, &prediction) != EF_OK) return stop("the engine failed");
-        puts(prediction.label);
+        ef_decision decision;
+        if (ef_model_answer(&model, &decision) != EF_OK) return stop("the engine failed");
+        puts(decision.label);
     }
     return 0;
 }

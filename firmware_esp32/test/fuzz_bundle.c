@@ -28,8 +28,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     ef_device device = {.platform = &platform, .settings = &settings, .engine = &engine};
     device.live.engine = &engine;
     if (ef_bundle_read(&device.live.bundle, bytes, (uint32_t)size) != EF_OK) return 0;
-    const ef_status status = ef_classifier_load(&device.live, arena, sizeof arena);
-    if (status != EF_OK && status != EF_WRONG_TEST_INPUT && status != EF_WRONG_TEST_OUTPUT) return 0;
+    const ef_status status = ef_model_load(&device.live, (ef_arena){arena, sizeof arena});
+    if (status != EF_OK && status != EF_WRONG_TEST_INPUT && status != EF_WRONG_TEST_OUTPUT)
+        return 0;
 
     char line[40], header_text[sizeof line];
     ef_console console = {.device = &device,

@@ -30,7 +30,7 @@ static void fail_without_a_cut(uint32_t operation, uint32_t old, uint32_t new) {
     ef_updater_poll(&rig.updater);
     rig.survives = false;
     CHECK(rig_version() == old && strstr(rig.device.last_refusal, "flash"));
-    CHECK(!old || ef_classifier_test(&rig.device.live) == EF_OK);
+    CHECK(!old || ef_model_test(&rig.device.live) == EF_OK);
     ef_updater_poll(&rig.updater);
     ef_updater_poll(&rig.updater);
     CHECK(rig_version() == new);

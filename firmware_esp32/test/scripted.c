@@ -11,8 +11,14 @@ ef_sensor ef_sensor_read(void) {
     static const float a = 1, b = 21, broken = NAN, u[] = {0, 0, 2}, v[] = {0, 0, 0};
     static const float marked = -999;
     static const ef_reading readings[] = {
-        {"broken", &broken, 1}, {"B", &b, 1},           {"a", &a, 1},           {"v", v, 3},
-        {"u", u, 3},            {"marked", &marked, 1}, {"kind", .text = "DOG"}, {"unset"},
+        {"broken", &broken, 1},
+        {"B", &b, 1},
+        {"a", &a, 1},
+        {"v", v, 3},
+        {"u", u, 3},
+        {"marked", &marked, 1},
+        {"kind", .text = "DOG"},
+        {"unset"},
     };
     return (ef_sensor){readings, sizeof readings / sizeof *readings};
 }

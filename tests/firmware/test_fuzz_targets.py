@@ -11,17 +11,20 @@ from tests.firmware.programs import built
 
 pytestmark = pytest.mark.slow
 
+KERNELS = set(re.findall(r"ef_run_\w+", (ROOT / "firmware_esp32/core/int8/step.h").read_text()))
+# Functions that are not static, so that no compiler's inlining can hide them.
+STAGES = {"ef_model_test", "ef_category_of_text", "ef_csv_set_sample", "ef_json_decision"}
+MUST_REACH = {"tflite": KERNELS, "bundle": KERNELS | STAGES}
+
 
 @pytest.mark.programs("clang", "llvm-symbolizer")
-def test_the_fuzzers_reach_the_kernels_and_find_nothing(tmp_path):
+@pytest.mark.parametrize("target", MUST_REACH)
+def test_a_fuzzer_reaches_what_matters_and_finds_nothing(target, tmp_path):
     write_seeds(tmp_path)
-    kernels = set(re.findall(r"ef_run_\w+", (ROOT / "firmware_esp32/core/int8/step.h").read_text()))
-    assert kernels
-    for target in ("tflite", "bundle"):
-        line = [built(f"fuzz_{target}"), "-seed=1", "-runs=100000", "-print_coverage=1", target]
-        ran = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-        assert ran.returncode == 0, ran.stderr[-3000:]
-        seeded, fuzzed = map(int, re.findall(r"(?:INITED|DONE) +cov: (\d+)", ran.stderr))
-        assert seeded < fuzzed
-        reached = set(re.findall(r"^COVERED_FUNC: .* (ef_run_\w+) ", ran.stderr, re.MULTILINE))
-        assert reached == kernels
+    line = [built(f"fuzz_{target}"), "-seed=1", "-runs=100000", "-print_coverage=1", target]
+    ran = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert ran.returncode == 0, ran.stderr[-3000:]
+    seeded, fuzzed = map(int, re.findall(r"(?:INITED|DONE) +cov: (\d+)", ran.stderr))
+    assert seeded < fuzzed
+    reached = set(re.findall(r"^COVERED_FUNC: .*? (\w+) \S+$", ran.stderr, re.MULTILINE))
+    assert KERNELS and MUST_REACH[target] <= reached
