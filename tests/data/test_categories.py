@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from msgspec.structs import replace
 
-from edgefed.given_data import rows_to_classify
 from edgefed_common.data import DataOptions, DataSource, hold_out, read_table, table_from_arrays
+from edgefed_common.data.given import table_to_answer
 from edgefed_common.data.read import table_from_frame
 from edgefed_common.data.write import write_csv, write_npz
 from edgefed_common.errors import InputError
@@ -121,14 +121,14 @@ def test_a_file_to_predict_gets_the_models_categories(tmp_path, text, expected):
     assert said(table, "'grade'", "missing") == any(not grade for grade, _ in expected)
 
 
-def test_python_gives_categories_in_a_frame_a_list_or_an_array(caplog):
+def test_python_gives_categories_in_a_frame_a_list_or_an_array():
     rows = [["a", 44], ["new", 36.0], [None, np.nan]]
     frame = pd.DataFrame(rows, columns=["grade", "torque"])
     for x in (rows, np.array(rows, object), frame, frame.astype({"grade": "category"})):
-        caplog.clear()
-        [inputs] = rows_to_classify(x, SCHEMA, DataOptions())
+        table = table_to_answer(x, SCHEMA, DataOptions())
+        [inputs] = table.scaled(SCHEMA)
         assert inputs.tolist() == [[*INPUTS["A"], 1], [0, 0, 0, -1], [0] * 4]
-        assert "'new'" in caplog.text
+        assert said(table, "'new'")
 
 
 def device(grades, rows=120, options=GRADE):

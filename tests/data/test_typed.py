@@ -7,6 +7,7 @@ import pytest
 import edgefed
 from edgefed import given_data
 from edgefed_common.data import DataOptions, read_table
+from edgefed_common.data.given import table_to_answer
 from edgefed_common.data.options import take_options
 from edgefed_common.data.read import table_from_frame
 from edgefed_common.errors import InputError
@@ -49,10 +50,14 @@ def test_stored_numbers_are_taken_as_they_are_whatever_the_decimal_mark(tmp_path
     assert not said(table, "--decimal") and not said(table, "stray")
 
 
+def inputs_of(frame, schema):
+    return table_to_answer(frame, schema, DataOptions()).scaled(schema)
+
+
 def test_a_frame_to_classify_is_read_as_one_to_train_on():
     frame = pd.DataFrame({"door": ["on", "off", None], "a": [1.5, np.nan, np.nan]})
 
-    (x,) = given_data.rows_to_classify(frame, unscaled(["a", "door"], "xy"), DataOptions())
+    (x,) = inputs_of(frame, unscaled(["a", "door"], "xy"))
 
     assert x.tolist() == [[1.5, 1], [0, 0], [0, 0]]
 
@@ -60,7 +65,7 @@ def test_a_frame_to_classify_is_read_as_one_to_train_on():
 def test_a_frame_without_names_is_classified_by_position_whatever_it_holds():
     frame = pd.DataFrame({0: range(30), 1: np.nan})
 
-    (x,) = given_data.rows_to_classify(frame, unscaled("ab", "xy"), DataOptions())
+    (x,) = inputs_of(frame, unscaled("ab", "xy"))
 
     assert x.tolist() == [[n, 0] for n in range(30)]
 

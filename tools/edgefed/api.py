@@ -59,15 +59,16 @@ class Run:
         """
         import numpy as np
 
-        from edgefed.given_data import rows_to_classify
+        from edgefed_common.data.given import table_to_answer
         from edgefed_common.data.options import take_options
-        from edgefed_common.prediction import probabilities
+        from edgefed_common.prediction import Predictor
 
         reading = take_options(options)
         if options:
             raise InputError(f"no data option {next(iter(options))!r}")
-        model, schema = self._folder.model(precision), self._folder.schema()
-        return np.concatenate([*probabilities(model, schema, rows_to_classify(x, schema, reading))])
+        predictor = Predictor(self._folder.model(precision), self._folder.schema(), reading)
+        chunks = predictor.chunks(table_to_answer(x, predictor.schema, reading))
+        return np.concatenate([predictor.outputs(predictor.inputs(values)) for values in chunks])
 
     def predict(self, x: Any, precision: Precision = "float32", **options: Any) -> list[str]:
         """Each row's most likely class. `x` is as for `probabilities`."""

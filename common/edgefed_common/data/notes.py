@@ -1,5 +1,8 @@
 """What the reader dropped, filled or doubts, gathered into one warning for each kind and column."""
 
+import logging
+import re
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,6 +12,8 @@ from edgefed_common.data.remarks import Remark, private, remark_of
 from edgefed_common.wording import plural
 
 _EXAMPLE_CHARACTERS = 40
+_REMINDER_S = 60
+_PARTICULARS = re.compile(r"('[^']*')|\(first at .*|\d[\d,]* (?:\w+ )?(?:row|cell|line)s?")
 
 
 class Blemish(Enum):
@@ -97,3 +102,17 @@ class Notes:
                 what = text.format(column=column, count=plural(found.count, noun))
                 example = f": {found.example!r}" if found.example else ""
                 yield f"{what} (first at {found.place}" + private(example) + ")"
+
+
+class Reminders:
+    """Warns about rows that keep coming: of each kind and column at most once a minute."""
+
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+        self._due: dict[str, float] = {}
+
+    def say(self, text: str) -> None:
+        kind, now = _PARTICULARS.sub(r"\1", text), time.monotonic()
+        if now >= self._due.get(kind, now):
+            self._due[kind] = now + _REMINDER_S
+            self._log.warning("%s", text)

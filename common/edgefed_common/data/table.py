@@ -185,12 +185,17 @@ class Scaler:
         }
 
     def __call__(self, values: Floats) -> Floats:
+        x = self.arranged(values)
+        return x if self._vocabulary else self._encode(x)
+
+    def arranged(self, values: Floats) -> Floats:
+        """In the schema's order and with its numbers for categories, but not yet scaled."""
         x = values if self._in_order else np.take(values, self.columns, axis=-1)
         if self._vocabulary:
             if not ((x >= 0) & (x < self._vocabulary)).all():
                 raise InputError(f"{self._name} has tokens outside 0 to {self._vocabulary - 1}")
             return x
-        return self._encode(renumbered(x, self._renumbering))
+        return renumbered(x, self._renumbering)
 
 
 def renumbered(x: Floats, numbers: Mapping[int, NDArray[Any]]) -> Floats:

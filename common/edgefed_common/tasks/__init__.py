@@ -2,9 +2,9 @@
 
 from edgefed_common.schema import Schema
 from edgefed_common.tasks.classification import Classification
-from edgefed_common.tasks.task import Outputs, Score, Tally, Task
+from edgefed_common.tasks.task import Answer, Outputs, Score, Tally, Task
 
-__all__ = ["TARGETS", "Outputs", "Score", "Tally", "Task", "task_of"]
+__all__ = ["TARGETS", "Answer", "Outputs", "Score", "Tally", "Task", "task_of"]
 
 TARGETS = {task.loss: task.targets for task in (Classification,)}
 """By the loss, which is all that a plan says of its task."""

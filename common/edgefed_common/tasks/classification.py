@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from edgefed_common.engine import Labels, Rows, chunks
 from edgefed_common.layout import Floats
-from edgefed_common.tasks.task import Outputs, Score, Tally
+from edgefed_common.tasks.task import Answer, Outputs, Score, Tally
 from edgefed_common.wording import plural, quoted
 
 # An int8 file gives exactly 0 to an unlikely class. This is Keras's floor for a probability.
@@ -154,9 +154,12 @@ class Classification:
         }
         return replace(tally * (sum(cells.values()) / max(tally.rows, 1)), cells=cells)
 
-    def decode(self, answers: Floats, escape: Callable[[str], str]) -> Iterator[tuple[str, ...]]:
-        labels = [escape(name) for name in self._classes]
-        return ((labels[row.argmax()], f"{row.max():.4f}") for row in answers)
+    def decode(self, outputs: Floats) -> list[Answer]:
+        answers = []
+        for row in outputs.tolist():
+            best = max(row)
+            answers.append({"prediction": self._classes[row.index(best)], "confidence": best})
+        return answers
 
 
 def _by_class(tally: Tally) -> tuple[Counter[int], Counter[int]]:

@@ -1,9 +1,9 @@
 """The interface of a task, and the figures that it deals in."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -12,6 +12,8 @@ from edgefed_common.layout import Floats
 
 Outputs = Callable[[Floats], Floats]
 """A model: from scaled rows to what a plan's evaluation graph gives for them."""
+Answer = dict[str, Any]
+"""What a model says, by the columns that `predict` prints. The values are Python's own types."""
 
 
 @dataclass(frozen=True)
@@ -89,5 +91,5 @@ class Task(Protocol):
     def unique_part(self, tally: Tally, others: Tally) -> Tally:
         """The rows of a kind that the others lack."""
 
-    def decode(self, answers: Floats, escape: Callable[[str], str]) -> Iterator[tuple[str, ...]]:
-        """From an exported file's outputs to the cells under `columns`. Users' text is escaped."""
+    def decode(self, outputs: Floats) -> list[Answer]:
+        """From an exported file's outputs to an answer for each row, keyed by `columns`."""

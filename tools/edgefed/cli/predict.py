@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("run", type=click.Path(path_type=Path))
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(allow_dash=True))
 @click.option(
     "--precision",
     type=click.Choice(["float32", "float16", "int8"]),
@@ -23,10 +23,15 @@ if TYPE_CHECKING:
     show_default=True,
 )
 @data_flags
-def predict(run: Path, file: Path, precision: "Precision", options: "DataOptions") -> None:
-    """Classify FILE's rows with RUN's model. Prints CSV: prediction,confidence."""
-    from edgefed_common.prediction import write_predictions
+def predict(run: Path, file: str, precision: "Precision", options: "DataOptions") -> None:
+    """Classify FILE's rows with RUN's model. Prints CSV: prediction,confidence.
+
+    With - for FILE, it answers each line of standard input as it comes.
+    """
+    from edgefed_common.answers import write_answers
+    from edgefed_common.prediction import Predictor
     from edgefed_server.run_folder import RunFolder
 
     folder = RunFolder(run)
-    write_predictions(folder.model(precision), folder.schema(), file, options, sys.stdout)
+    predictor = Predictor(folder.model(precision), folder.schema(), options)
+    write_answers(lambda: predictor, file, sys.stdout)
