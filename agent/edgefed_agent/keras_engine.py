@@ -15,7 +15,7 @@ from edgefed_common.engine import CancelledError, Instructions, Rows
 from edgefed_common.epoch import epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask, flatten
-from edgefed_common.plan import MOMENTUM, Plan
+from edgefed_common.plan import HUBER_DELTA, MOMENTUM, Plan
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -31,6 +31,10 @@ _OPTIMIZERS = {
     "sgd": keras_api.optimizers.SGD,
     "momentum": functools.partial(keras_api.optimizers.SGD, momentum=MOMENTUM),
     "adam": keras_api.optimizers.Adam,
+}
+_LOSSES = {
+    "cross_entropy": keras_api.losses.sparse_categorical_crossentropy,
+    "huber": lambda labels, y: keras_api.losses.huber(labels[:, None], y, HUBER_DELTA),
 }
 _EVALUATION_ROWS = 256
 
@@ -93,6 +97,8 @@ class KerasEngine:
         for start in range(0, len(x), _EVALUATION_ROWS):
             part = slice(start, start + _EVALUATION_ROWS)
             result[part] = self._predict(x[part], training=False)
+        if self._plan.loss != "cross_entropy":
+            return result
         return np.log(np.maximum(result, np.finfo(np.float32).tiny), out=result)
 
     def _restart(self, weights: Floats, instructions: Instructions) -> None:
@@ -139,7 +145,7 @@ class KerasEngine:
         weights = self._model.trainable_weights
         with tf.GradientTape() as tape:
             y = self._model(x, training=True)
-            losses = keras_api.losses.sparse_categorical_crossentropy(labels, y)
+            losses = _LOSSES[self._plan.loss](labels, y)
             loss = tf.reduce_sum(losses * row_weights)
             penalized = loss + sum(self._model.losses)
         slopes = tape.gradient(penalized, weights, unconnected_gradients="zero")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from edgefed_common.layout import Floats, Mask
 
 Labels = NDArray[np.int32]
+Targets = NDArray[Any]
+"""What rows are to give: indices into the schema's classes, or `Table.targets` as scaled."""
 Positions = NDArray[np.int64]
 
 _CHUNK_ROWS = 2048
@@ -22,8 +24,8 @@ class Rows(Protocol):
 
     def __len__(self) -> int: ...
 
-    def take(self, positions: Positions) -> tuple[Floats, Labels]:
-        """The scaled features, and the indices into the schema's classes, of these rows."""
+    def take(self, positions: Positions) -> tuple[Floats, Targets]:
+        """The scaled features and the targets of these rows."""
         ...
 
 
@@ -32,16 +34,33 @@ class ResidentRows:
     """Rows that are all in memory."""
 
     x: Floats
-    y: Labels
+    y: Targets
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, positions: Positions) -> tuple[Floats, Labels]:
+    def take(self, positions: Positions) -> tuple[Floats, Targets]:
         return self.x.take(positions, axis=0), self.y.take(positions)
 
 
-def chunks(rows: Rows, size: int = _CHUNK_ROWS) -> Iterator[tuple[Floats, Labels]]:
+@dataclass(frozen=True, eq=False)
+class _Part:
+    rows: Rows
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def take(self, positions: Positions) -> tuple[Floats, Targets]:
+        return self.rows.take(positions + self.start)
+
+
+def part_of(rows: Rows, start: int, stop: int) -> Rows:
+    return _Part(rows, start, stop)
+
+
+def chunks(rows: Rows, size: int = _CHUNK_ROWS) -> Iterator[tuple[Floats, Targets]]:
     for start in range(0, len(rows), size):
         yield rows.take(np.arange(start, min(start + size, len(rows))))
 
@@ -85,5 +104,5 @@ class Engine(Protocol):
         ...
 
     def log_probabilities(self, weights: Floats, x: Floats) -> Floats:
-        """The log of each class's probability, for any number of scaled rows."""
+        """The log of each class's probability. A model without classes gives its plain outputs."""
         ...

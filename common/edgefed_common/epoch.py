@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgefed_common.engine import Instructions, Labels, Rows
+from edgefed_common.engine import Instructions, Rows, Targets
 from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
 
@@ -17,7 +17,7 @@ class Batches(NamedTuple):
     """Some batches' rows. Only an epoch's last chunk can end in a partial batch."""
 
     x: Floats
-    labels: Labels
+    labels: Targets
     row_weights: Floats
     """Each row's factor in its batch's loss: its class's weight over the nominal batch size."""
     keep: Floats

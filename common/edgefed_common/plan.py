@@ -13,6 +13,8 @@ from edgefed_common.layout import Layout
 from edgefed_common.settings import Optimizer
 
 MOMENTUM = 0.9
+HUBER_DELTA = 2.0
+"""In deviations of the target. A larger error pulls on the weights no harder."""
 NEXT = "next_"
 """An output named `next_NAME` is the following invocation's input `NAME`."""
 PHASES = ("forward", "loss", "backward", "optimizer")
@@ -34,6 +36,7 @@ class Plan(msgspec.Struct, frozen=True):
     layout: Layout
     row_shape: tuple[int, ...]
     classes: int
+    """How many outputs the model has."""
     optimizer: Optimizer
     batch_size: int
     evaluate: bytes

@@ -117,12 +117,14 @@ class _Steps:
         self.rate = placeholder("mask", size) * learning_rate
         self.retained = 1.0 - learning_rate * placeholder("weight_decay", 1)
 
-        self.targets = placeholder("targets", rows, architecture.nodes[-1].shape[0])
+        loss = LOSSES[architecture.loss]
+        width = architecture.nodes[-1].shape[0] + loss.extra_targets
+        self.targets = placeholder("targets", rows, width)
         keep_size = sum(math.prod(dropout.shape) for dropout in self.dropouts)
         inputs = [
             placeholder("x", rows, *architecture.input_shape),
             self.targets,
-            self.targets.sum(1),
+            loss.row_weights(self.targets),
             placeholder("present", rows),
             placeholder("keep", rows, keep_size),
         ]

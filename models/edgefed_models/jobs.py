@@ -17,6 +17,7 @@ class Describe(msgspec.Struct, frozen=True, tag=True):
 
     shape: tuple[int, ...]
     classes: int
+    """How many outputs the model is to have."""
     loss: str = "cross_entropy"
     vocabulary: int = 0
     name: str = ""
@@ -27,6 +28,8 @@ class Describe(msgspec.Struct, frozen=True, tag=True):
     mean: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     """The schema's, for a model that scales its input in another way."""
+    target: tuple[float, ...] = ()
+    """The mean and the scale of a quantity, for a user's model that may answer in its units."""
 
 
 class Convert(msgspec.Struct, frozen=True, tag=True):

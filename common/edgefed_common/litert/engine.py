@@ -81,7 +81,7 @@ class LiteRtEngine:
             part = x[start : start + size]
             graph.put({"x": padded(part, size)})
             graph.run()
-            result[start : start + size] = graph.view("log_probabilities")[: len(part)]
+            result[start : start + size] = graph.view(*graph.output_names)[: len(part)]
         return result
 
     def _invocations(self, chunk: Batches) -> Iterator[tuple[PlanGraph, dict[str, Floats]]]:

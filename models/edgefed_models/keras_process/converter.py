@@ -19,8 +19,10 @@ def inference_file(model: Any) -> bytes:
     return _converted(lambda x: model(x, training=False), [row], "y")
 
 
-def evaluation_graph(model: Any, layout: Layout, unknown: Sequence[str]) -> bytes:
-    def log_probabilities(x: Any, weights: Any) -> Any:
+def evaluation_graph(model: Any, layout: Layout, unknown: Sequence[str], loss: str) -> bytes:
+    output = "log_probabilities" if loss == "cross_entropy" else "values"
+
+    def evaluate(x: Any, weights: Any) -> Any:
         given = {
             id(variable): tf.cast(tf.reshape(weights[span], spec.shape), variable.dtype)
             for variable, (spec, span) in zip(model.weights, layout.spans(), strict=True)
@@ -31,12 +33,12 @@ def evaluation_graph(model: Any, layout: Layout, unknown: Sequence[str]) -> byte
             for variables in (model.trainable_variables, model.non_trainable_variables)
         )
         y, _ = model.stateless_call(*values, x, training=False)
-        return tf.math.log(tf.maximum(y, np.finfo(np.float32).tiny))
+        return y if output == "values" else tf.math.log(tf.maximum(y, np.finfo(np.float32).tiny))
 
     rows = tf.TensorSpec((_EVALUATION_ROWS, *model.inputs[0].shape[1:]), name="x")
     inputs = [rows, tf.TensorSpec([layout.size], name="weights")]
     try:
-        return _converted(log_probabilities, inputs, "log_probabilities")
+        return _converted(evaluate, inputs, output)
     # The converter's errors have no public class.
     except Exception:
         raise InputError(

@@ -43,7 +43,7 @@ def with_probabilities(model: Any, job: Describe) -> Any:
 
     if _adds_up_to_one(_trial_outputs(model, job)):
         return model
-    endings = _endings(trace(model))
+    endings = endings_of(trace(model))
     if endings <= _SIGMOIDS:
         raise InputError("it ends in a sigmoid; end it in a softmax, or with no activation")
     if endings == {"softmax"}:
@@ -86,7 +86,7 @@ def _activation(node: Node) -> str | None:
     return name if isinstance(name, str) else ""
 
 
-def _endings(nodes: list[Node]) -> set[str]:
+def endings_of(nodes: list[Node]) -> set[str]:
     """The last activation on each way to the output."""
     endings = [{"linear"}]
     for node in nodes:
@@ -137,7 +137,7 @@ def _with_head(model: Any, nodes: list[Node], head: _Head, weights: list[Any]) -
 def _with_new_classes(model: Any, classes: int) -> Any:
     """The model with more classes, which start unlikely, so that its predictions stay the same."""
     nodes = trace(model)
-    if not (head := _head(nodes)) or _endings(nodes) <= _SIGMOIDS:
+    if not (head := _head(nodes)) or endings_of(nodes) <= _SIGMOIDS:
         raise InputError(
             "the data has new classes, and only a closing Dense layer can grow for them"
         )
@@ -152,7 +152,7 @@ def _with_new_classes(model: Any, classes: int) -> Any:
 def _with_two_outputs(model: Any, job: Describe) -> Any:
     """One output is the second class's probability or its logit: sigmoid(z) = softmax(0, z)[1]."""
     nodes = trace(model)
-    endings, head = _endings(nodes), _head(nodes)
+    endings, head = endings_of(nodes), _head(nodes)
     if not endings <= {*_SIGMOIDS, "linear", ""}:
         raise InputError(
             f"its one output comes from {', '.join(sorted(endings - {''}))}, so it is neither a"

@@ -12,6 +12,7 @@ from edgefed_models.architecture import Blueprint
 from edgefed_models.jobs import Convert, Describe, Job
 from edgefed_models.keras_process import built_in, converter, model_input, model_output, own_model
 from edgefed_models.keras_process.describe import describe, trace
+from edgefed_models.keras_process.model_quantity import with_quantity
 
 
 def do(job: Job) -> bytes:
@@ -30,18 +31,21 @@ def _blueprint(job: Describe) -> Blueprint:
     architecture, content = describe(model, job.loss, random_start=not job.file)
     converted = b""
     if unknown := layers.unsupported(architecture, training=False):
-        converted = converter.evaluation_graph(model, architecture.layout, unknown)
+        converted = converter.evaluation_graph(model, architecture.layout, unknown, job.loss)
     weights = flatten(model.get_weights()).tobytes()
     return Blueprint(architecture, content, weights, converted, demands)
 
 
 def _fitted(job: Describe) -> tuple[Any, Demands]:
-    """A user's model, taking the data's scaled rows and giving a probability for each class."""
+    """A user's model, taking the data's scaled rows and giving what the loss takes."""
     model, notices = own_model.load(job.file)
     own_model.check_usable(model)
     model = model_input.with_shape(model, job.shape)
     own_model.check_tokens(trace(model), job)
     model, demands = model_input.with_scaling(model, job)
-    return model_output.with_probabilities(model, job), msgspec.structs.replace(
-        demands, notices=notices
-    )
+    if job.loss == "cross_entropy":
+        model = model_output.with_probabilities(model, job)
+    else:
+        model, more = with_quantity(model, job)
+        notices += more
+    return model, msgspec.structs.replace(demands, notices=notices)
