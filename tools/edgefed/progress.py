@@ -5,12 +5,15 @@ from pathlib import Path
 
 import click
 
-from edgefed_common.tasks import Score
+from edgefed_common.tasks import Score, leading
+from edgefed_common.tasks.measures import ACCURACY
 from edgefed_common.wording import by_reason, listed, plural
 from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
 from edgefed_server.records import DROPPED, Summary
 from edgefed_server.run_folder import REPORT
 
+_SHOWN = 3
+"""So many of each file's figures fit on its line."""
 _ENDINGS = {
     "completed": "Completed",
     "stopped_early": "Stopped early",
@@ -61,12 +64,13 @@ class Progress:
             f"round {record.round:>{len(str(self._rounds))}}/{self._rounds}",
             f"{record.clients_ok}/{record.clients_ok + record.clients_failed} ok",
         ]
-        for side, loss, accuracy in (
-            ("clients", record.client_loss, record.client_accuracy),
-            ("server", record.server_loss, record.server_accuracy),
+        for side, loss, figure in (
+            ("clients", record.client_loss, leading(record, "client_")),
+            ("server", record.server_loss, leading(record, "server_")),
         ):
-            if loss is not None and accuracy is not None:
-                parts.append(f"{side}: loss {loss:.3f}, {accuracy:6.1%}")
+            if loss is not None and figure:
+                shown = figure.text() if figure.measure == ACCURACY else str(figure)
+                parts.append(f"{side}: loss {loss:.3f}, {shown:>6}")
         if event.epsilon is not None:
             parts.append(f"epsilon {event.epsilon:.2f}")
         _say("   ".join([*parts, f"{record.round_seconds:.2f} s"]))
@@ -89,15 +93,21 @@ def closing_summary(summary: Summary, folder: Path) -> str:
         lines.append(f"The model of round {summary.best_round}, on {rows.rows:,} {where}:")
     for precision, file in summary.files.items():
         size = f"{file.bytes:>9,} bytes, {file.gzip_bytes:>7,} gzipped"
-        lines.append(f"  {precision:<8}{_accuracy(file.score)}{size}")
+        lines.append(f"  {precision:<8}{_figures(file.score)}{size}")
+    if rows and (rest := rows.figures()[_SHOWN:]) and rows.accuracy is None:
+        lines.append(f"  {', '.join(map(str, rest))}")
     if privacy := summary.whole_privacy():
         lines.append(f"Privacy: {privacy.in_words()}")
     report = f"Report: {folder / REPORT}" if (folder / REPORT).exists() else f"Folder: {folder}"
     return "\n".join(["", *lines, report])
 
 
-def _accuracy(score: Score | None) -> str:
-    return f"{score.accuracy:7.2%} right, {score.balanced_accuracy:7.2%} balanced " if score else ""
+def _figures(score: Score | None) -> str:
+    if score is None:
+        return ""
+    if score.accuracy is None:
+        return ", ".join(map(str, score.figures()[:_SHOWN])) + " "
+    return f"{score.accuracy:7.2%} right, {score.balanced_accuracy:7.2%} balanced "
 
 
 def _say_reasons(lead: str, reasons: Mapping[str, str]) -> None:

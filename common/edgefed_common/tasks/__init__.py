@@ -2,9 +2,10 @@
 
 from edgefed_common.schema import Schema
 from edgefed_common.tasks.classification import Classification
-from edgefed_common.tasks.task import Answer, Outputs, Score, Tally, Task
+from edgefed_common.tasks.measures import Figure, Score, leading
+from edgefed_common.tasks.task import Answer, Outputs, Tally, Task
 
-__all__ = ["TARGETS", "Answer", "Outputs", "Score", "Tally", "Task", "task_of"]
+__all__ = ["TARGETS", "Answer", "Figure", "Outputs", "Score", "Tally", "Task", "leading", "task_of"]
 
 TARGETS = {task.loss: task.targets for task in (Classification,)}
 """By the loss, which is all that a plan says of its task."""

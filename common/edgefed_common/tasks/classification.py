@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from edgefed_common.engine import Labels, Rows, chunks
+from edgefed_common.engine import Rows, Targets, calibration_rows, chunks
 from edgefed_common.layout import Floats
-from edgefed_common.tasks.task import Answer, Outputs, Score, Tally
+from edgefed_common.tasks.measures import ACCURACY, Figure, Score
+from edgefed_common.tasks.task import Answer, Outputs, Tally, check_tally
 from edgefed_common.wording import plural, quoted
 
 # An int8 file gives exactly 0 to an unlikely class. This is Keras's floor for a probability.
@@ -22,6 +23,8 @@ _SURPRISE = 20
 _CLEAR_LEAD = 0.02
 _ENOUGH_ROWS = 30
 _ENOUGH_CLASS_ROWS = 5
+_NOTABLE_INT8_LOSS = 0.02
+_RUINOUS_INT8_LOSS = 0.10
 
 
 class Classification:
@@ -29,14 +32,19 @@ class Classification:
 
     loss = "cross_entropy"
     columns: tuple[str, ...] = ("prediction", "confidence")
+    measure = ACCURACY
+    quantized = True
 
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes = classes
+        self.outputs, self.kinds = len(classes), (classes, classes)
+        self.aim = plural(len(classes), "class", "classes")
+        self.sum_bounds: dict[str, tuple[float, float]] = {}
         self.guess_loss = math.log(len(classes))
         self._row_bound = math.log(_SURPRISE * len(classes))
 
     @staticmethod
-    def targets(labels: Labels, row_weights: Floats, outputs: int) -> Floats:
+    def targets(labels: Targets, row_weights: Floats, outputs: int) -> Floats:
         targets = np.zeros((len(labels), outputs), np.float32)
         targets[np.arange(len(labels)), labels] = row_weights
         return targets
@@ -46,7 +54,10 @@ class Classification:
 
         return lambda x: np.log(np.maximum(classify(tflite, x), _LEAST_PROBABILITY))
 
-    def tally(self, model: Outputs, rows: Rows) -> Tally:
+    def calibration_rows(self, rows: Rows) -> Floats:
+        return calibration_rows(rows)
+
+    def tally(self, model: Outputs, rows: Rows, earlier: Rows | None = None) -> Tally:
         loss = bounded_loss = 0.0
         confusion = np.zeros((len(self._classes),) * 2, np.int64)
         for x, labels in chunks(rows):
@@ -59,9 +70,7 @@ class Classification:
         return Tally(len(rows), loss, bounded_loss, cells)
 
     def checked(self, tally: Tally) -> Tally:
-        for pair, count in tally.cells.items():
-            if count <= 0 or not all(0 <= index < len(self._classes) for index in pair):
-                raise ValueError("its confusion matrix does not fit the model's classes")
+        check_tally(tally, (self.outputs, self.outputs), self.sum_bounds)
         most = tally.rows * self._row_bound
         if math.isnan(tally.bounded_loss):  # An agent of 0.1.0: its wrong answers set the bound.
             wrong = sum(n for (true, guess), n in tally.cells.items() if true != guess)
@@ -71,6 +80,9 @@ class Classification:
     def headline(self, tally: Tally) -> float:
         """Accuracy."""
         return sum(n for (true, guess), n in tally.cells.items() if true == guess) / tally.rows
+
+    def leading(self, tally: Tally) -> Figure:
+        return Figure(ACCURACY, self.headline(tally))
 
     def score(self, tally: Tally) -> Score:
         """Balanced accuracy and macro F1 are scikit-learn's: means over the classes that occur."""
@@ -109,6 +121,16 @@ class Classification:
             f"it gets {accuracy:.1%} of {plural(round(tally.rows), 'row')} right{always}, and "
             f"always answering the commonest class, {self._classes[commonest]!r}, gets {share:.1%}"
         )
+
+    def cautions(self, tally: Tally) -> list[str]:
+        return []
+
+    def int8_loss(self, floats: Score, int8: Score) -> tuple[str, bool] | None:
+        lost = (floats.accuracy or 0) - (int8.accuracy or 0)
+        if lost <= _NOTABLE_INT8_LOSS:
+            return None
+        ruinous = lost > _RUINOUS_INT8_LOSS and lost * floats.rows > 3
+        return f"int8 is {100 * lost:.1f} points less accurate than float32", ruinous
 
     def too_little(self, tally: Tally) -> str | None:
         if tally.rows < _ENOUGH_ROWS:

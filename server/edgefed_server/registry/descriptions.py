@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from edgefed_common.stored import to_json
+from edgefed_common.tasks import leading, task_of
+from edgefed_common.tasks.measures import MEASURES, Measure
 from edgefed_common.wording import aligned, quoted
 from edgefed_server.registry.versions import ModelListing, Version, manifest
 
@@ -34,16 +36,32 @@ def firmware_caveat(version: Version) -> str | None:
     return f"ESP32s with the firmware of release 0.1.0 get it too, but take {lack}; upgrade them"
 
 
+def main_measures(version: Version) -> tuple[Measure, Measure]:
+    """Its task's first two."""
+    first = task_of(version.schema).measure
+    return first, MEASURES[MEASURES.index(first) + 1]
+
+
 def scores_of(version: Version) -> str:
+    measures = main_measures(version)
     rows = [
-        (precision, source, score.rows, f"{score.accuracy:.2%}", f"{score.balanced_accuracy:.2%}")
+        (precision, source, score.rows, *(m.text(getattr(score, m.key), 2) for m in measures))
         for precision, result in version.results.items()
         for source, score in (("test data", result.test), ("held-out rows", result.clients))
         if score
     ]
     if not rows:
         return "The run stored no scores."
-    return aligned([("file", "scored on", "rows", "accuracy", "balanced"), *rows])
+    headings = (measure.heading.removesuffix(" accuracy") for measure in measures)
+    return aligned([("file", "scored on", "rows", *headings), *rows])
+
+
+def _listed_score(version: Version) -> str:
+    """A classifier's is its balanced accuracy. The others name theirs."""
+    score = version.results["int8"].score
+    if score and score.balanced_accuracy is not None:
+        return f"{score.balanced_accuracy:.2%}"
+    return str(leading(score) or "")
 
 
 def listing_json(models: list[ModelListing], running: Running) -> str:
@@ -66,7 +84,9 @@ def listing_json(models: list[ModelListing], running: Running) -> str:
 def listing_text(models: list[ModelListing], running: Running) -> str:
     if not models:
         return "No model is published. `edgefed server train --name MODEL` publishes one."
-    heading = ("model", "version", "published (UTC)", "round", "int8 balanced", "ESP32s", "")
+    classifiers = all(version.schema.classes for model in models for version in model.versions)
+    score = "int8 balanced" if classifiers else "int8 score"
+    heading = ("model", "version", "published (UTC)", "round", score, "ESP32s", "")
     rows = [_row(model, version, running) for model in models for version in model.versions]
     held_back = [
         f"{model.name}: a model was held back on {held.time:%Y-%m-%d %H:%M}: {held.reason}"
@@ -86,13 +106,12 @@ def _row(model: ModelListing, version: Version, running: Running) -> Sequence[ob
         "no bundle": not version.bundles,
         "not for firmware 0.1.0": version.bundles == [2],
     }
-    score = version.results["int8"].score
     return (
         model.name,
         version.version,
         f"{version.published:%Y-%m-%d %H:%M}",
         version.round,
-        f"{score.balanced_accuracy:.2%}" if score else "",
+        _listed_score(version),
         _devices(version, running),
         ", ".join(note for note, holds in notes.items() if holds),
     )

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from edgefed_common.errors import InputError
+from edgefed_common.tasks import task_of
 from edgefed_common.toolchain import PRECISIONS
 from edgefed_server.records import ExportedModel
 from edgefed_server.run_folder import KERAS, SCHEMA, TFLITE, RunFolder
@@ -25,7 +26,7 @@ def model_of_run(path: Path) -> ExportedModel:
         if result is None or result.bytes != len(content):
             raise _changed(path / TFLITE[precision])
         scores = (score for score in (result.test, result.clients) if score)
-        if any(len(score.confusion) != len(schema.classes) for score in scores):
+        if any(len(score.confusion) != len(task_of(schema).kinds[0]) for score in scores):
             raise _changed(path / SCHEMA)
     if summary.status == "aborted":
         log.warning("%s was aborted: %s", path, summary.reason)

@@ -144,5 +144,7 @@ def manifest(version: Version) -> dict[str, object]:
 
 
 def _figures(score: Score | None) -> dict[str, float] | None:
-    names = ("rows", "loss", "accuracy", "balanced_accuracy", "macro_f1")
-    return {name: getattr(score, name) for name in names} if score else None
+    if score is None:
+        return None
+    figures = {measure.key: value for measure, value in score.figures()}
+    return {"rows": score.rows, "loss": score.loss, **figures}

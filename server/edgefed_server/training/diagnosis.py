@@ -11,8 +11,6 @@ from edgefed_server.training.state import State
 
 DID_NOT_LEARN = "the model did not learn"
 
-_NOTABLE_INT8_LOSS = 0.02
-_RUINOUS_INT8_LOSS = 0.10
 _TELLING_TEST_ROWS = 100
 _FLATTERING_LEAD = 0.25
 _GAIN = 0.02
@@ -35,10 +33,8 @@ def diagnose(cohort: Cohort, state: State, model: ExportedModel, test: Tally | N
     elif model.round == 0:
         found["no round did better than the starting model, so that is the result"] = "warning"
     floats, int8 = model.results["float32"].score, model.results["int8"].score
-    if floats and int8 and (lost := floats.accuracy - int8.accuracy) > _NOTABLE_INT8_LOSS:
-        ruinous = lost > _RUINOUS_INT8_LOSS and lost * floats.rows > 3
-        text = f"int8 is {100 * lost:.1f} points less accurate than float32"
-        found[text] = "objection" if ruinous else "warning"
+    if floats and int8 and (lost := task.int8_loss(floats, int8)):
+        found[lost[0]] = "objection" if lost[1] else "warning"
     deciding = test if cohort.settings.test_data or cohort.settings.public_data else held_out
     if deciding and (few := task.too_little(deciding)):
         rows = "the held-out rows" if deciding is held_out else "the server's rows"

@@ -21,7 +21,7 @@ from edgefed_common.data import hold_out
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.settings import Settings
-from edgefed_common.tasks import Score
+from edgefed_common.tasks import Score, leading
 from edgefed_models import tuning
 from edgefed_models.keras_process.work import do
 from edgefed_models.toolchain import KerasToolchain
@@ -94,7 +94,7 @@ class _Judge:
             log.info("%s: once trained it has %d bytes, over the limit", lead, int8.bytes)
             return math.inf
         score = summary.files["float32"].clients or int8.clients
-        log.info("%s: loss %.4f, %.2f%%", lead, score.loss, 100 * score.accuracy)
+        log.info("%s: loss %.4f, %s", lead, score.loss, leading(score))
         keras = self._file.read_bytes()
         self.tried.append(Tried(network.layers, network.parameters, int8.bytes, score, keras))
         return score.loss

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from edgefed.cli.server.times import span
+from edgefed_common.tasks import leading
 from edgefed_common.wording import aligned, listed, plural
 from edgefed_server.daemon.client import Admin, NotRunningError
 from edgefed_server.events import RoundDone, Started, Waiting
@@ -62,8 +63,8 @@ def outcome(run: RunStatus) -> str:
         text += f" after {plural(run.rounds_run, 'round')}"
     if run.state in ("failed", "aborted"):
         return f"{text}: {run.reason}"
-    if run.accuracy is not None:
-        text += f", {run.accuracy:.1%} right"
+    if figure := leading(run):
+        text += f", {figure}"
     if run.published is not None:
         text += f", published as {run.name} version {run.published}"
     return f"{text}, held back from {run.name}: {run.held_back}" if run.held_back else text
@@ -144,8 +145,8 @@ def _progress(status: ServerStatus) -> str:
                 away = f"; absent: {listed(absent, _NAMES_SHOWN)}" if absent else ""
                 return f"waiting for devices: {len(present)} of {needed} here{away}"
             case RoundDone(record) if status.settings:
-                score = record.server_accuracy or record.client_accuracy
-                right = f", {score:.1%} right" if score else ""
+                figure = leading(record, "server_") or leading(record, "client_")
+                right = f", {figure}" if figure else ""
                 return f"round {record.round} of {status.settings.rounds} done{right}"
             case Started():
                 return "training"
