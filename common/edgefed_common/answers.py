@@ -44,6 +44,8 @@ def _tables(current: Callable[[], Predictor], path: str) -> Iterator[tuple[Predi
 
 
 def _cell(column: str, value: Any) -> str:
+    if isinstance(value, list):
+        return csv_cell(";".join(value))
     if isinstance(value, str):
         return csv_cell(value)
     return format(value, _FORMATS.get(column, ".6g" if isinstance(value, float) else "d"))

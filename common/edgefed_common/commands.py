@@ -15,6 +15,11 @@ from edgefed_common.errors import EdgefedError, suggestion
 Command = Callable[..., Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+check_option = click.option(
+    "--check",
+    is_flag=True,
+    help="Add `suspect`: the features that are missing, marked, or far outside the training data.",
+)
 
 
 class LazyGroup(click.Group):

@@ -20,6 +20,7 @@ from edgefed_common.data.table import Scaler
 from edgefed_common.layout import Floats
 from edgefed_common.litert import classify
 from edgefed_common.schema import Schema
+from edgefed_common.suspects import Suspects
 from edgefed_common.tasks import Answer, task_of
 from edgefed_common.wording import plural
 
@@ -34,14 +35,21 @@ class Predictor:
     """
 
     def __init__(
-        self, model: bytes, schema: Schema, options: DataOptions = DEFAULT_OPTIONS
+        self,
+        model: bytes,
+        schema: Schema,
+        options: DataOptions = DEFAULT_OPTIONS,
+        *,
+        check: bool = False,
     ) -> None:
+        """With `check`, each answer has `suspect`, a list of features."""
         self.schema, self.options = _with_given_markers(schema, options), options
         self._model, self._task = model, task_of(schema)
         self._encode = InputEncoder(self.schema)
         self._far_rows = np.zeros(schema.input_shape[-1], np.int64)
         self._reminders = Reminders(log)
-        self.columns = self._task.columns
+        self._suspects = Suspects(self.schema) if check else None
+        self.columns = (*self._task.columns, *["suspect"] * check)
         """The keys of each answer, in order."""
 
     def predict(self, rows: Any) -> list[Answer]:
@@ -59,7 +67,11 @@ class Predictor:
 
     def feed(self, values: Floats) -> list[Answer]:
         """`values` has the schema's features, unscaled, categories by number. It is used up."""
-        return self._task.decode(self.outputs(self.inputs(values)))
+        if self._suspects is None:
+            return self._task.decode(self.outputs(self.inputs(values)))
+        suspects = self._suspects.names(self._suspects.marks(values))
+        answers = self._task.decode(self.outputs(self.inputs(values)))
+        return [{**answer, "suspect": own} for answer, own in zip(answers, suspects, strict=True)]
 
     def chunks(self, table: Table) -> Iterator[Floats]:
         """The table's values as `feed` takes them. The warnings about them come last."""

@@ -10,7 +10,7 @@ class Schema(msgspec.Struct, frozen=True):
     """A measurement's input is `(x - mean) / scale`, and a missing cell counts as the mean.
 
     `features`, `mean` and `scale` run along the last axis of `shape`: a table's columns, or the
-    channels of a window or an image. So do the last three fields, unless no feature has any.
+    channels of a window or an image. So do the fields from `markers` on, unless they are empty.
     """
 
     features: tuple[str, ...]
@@ -27,11 +27,14 @@ class Schema(msgspec.Struct, frozen=True):
     """A feature that has some gives an input for each: 1 for the row's own, and else 0."""
     shares: tuple[tuple[float, ...], ...] = ()
     """Each category's share of the training rows, which is the mean of its input."""
+    ranges: tuple[tuple[float, float], ...] = ()
+    """The least and the greatest raw value that is not suspect. Release 0.1.0 stored none."""
 
     def __post_init__(self) -> None:
-        lengths = {len(self.markers), len(self.categories)} - {0, len(self.features)}
+        lengths = {len(self.markers), len(self.categories), len(self.ranges)}
+        lengths -= {0, len(self.features)}
         if lengths or [*map(len, self.categories)] != [*map(len, self.shares)]:
-            raise ValueError("its markers, categories and shares do not fit its features")
+            raise ValueError("its markers, categories, shares and ranges do not fit its features")
 
     @property
     def file_format(self) -> int:

@@ -131,7 +131,9 @@ def test_every_source_gives_the_same_markers_and_statistics(tmp_path):
         survey = hold_out(table, DataOptions(holdout_share=0)).survey()
         assert (survey.markers[0], survey.present[0]) == ((-999.9,), 0.94)
         assert survey.variance[0] == pytest.approx(ROOM[column > 0].var())
-        assert (survey.low[0], survey.high[0]) == (10, 30)
+        readings = ROOM[column > 0]
+        assert 0 < readings.min() - survey.low[0] <= readings.std() / 4
+        assert 0 < survey.high[0] - readings.max() <= readings.std() / 4
 
 
 def test_a_table_in_many_parts_is_judged_whole():

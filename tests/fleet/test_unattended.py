@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import settings_from_state
@@ -73,7 +74,8 @@ def test_a_schedule_builds_on_the_live_model_and_a_monitor_hears_of_each_kind_of
     assert good.published == 2
     assert_agents_predict_with(site, good)
     assert float(table(good.folder, "metrics.csv")[0]["client_accuracy"]) > 0.9, "round 0"
-    assert catalog.live("line").schema == catalog.version("line", 1).schema
+    first = catalog.version("line", 1).schema
+    assert replace(catalog.live("line").schema, ranges=first.ranges) == first
     assert in_process(site.state.path, "status").exit_code == 0
 
     site.kill_agent("pi-1")

@@ -2,6 +2,7 @@
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -50,7 +51,7 @@ class Survey(msgspec.Struct, frozen=True):
     """The held-out rows are runs of neighbours, and so say less than their number would."""
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
-    """Each feature's range, rounded outwards to one digit. A 0.1.0 agent gives none."""
+    """Each feature's range, as `_rounded_ranges` blurs it. A 0.1.0 agent gives none."""
     markers: tuple[tuple[float, ...], ...] = ()
     """Those of each feature that were found or named. The statistics are without them."""
     categories: dict[str, dict[str, int]] = {}
@@ -87,6 +88,8 @@ def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:
         nonzero += np.count_nonzero(x, axis=0)
         logs += np.log(np.where(x == 0, 1, np.abs(x))).sum(axis=0)
     magnitude = np.where(nonzero > 0, np.exp(logs / np.maximum(nonzero, 1)), 0)
+    variance = squares / np.maximum(count, 1)
+    low, high = _rounded_ranges(low, high, mean, variance)
     warnings = tuple(remark.unquoted for remark in training.remarks)
     if len(warnings) > MAX_WARNINGS:
         more = len(warnings) - MAX_WARNINGS + 1
@@ -103,21 +106,33 @@ def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:
         class_counts=training.class_counts,
         present=tuple((count / max(cells, 1)).tolist()),
         mean=tuple(mean.tolist()),
-        variance=tuple((squares / np.maximum(count, 1)).tolist()),
+        variance=tuple(variance.tolist()),
         magnitude=tuple(magnitude.tolist()),
         vocabulary=training.vocabulary,
         warnings=tuple(text[:MAX_WARNING_CHARACTERS] for text in warnings),
         label=training.label if training.label_named else None,
         label_given=training.label_given,
-        low=tuple(_rounded(value, ROUND_FLOOR) for value in low.tolist()),
-        high=tuple(_rounded(value, ROUND_CEILING) for value in high.tolist()),
+        low=tuple(low.tolist()),
+        high=tuple(high.tolist()),
         markers=markers if any(markers) else (),
         categories={name: _category_counts(training, name) for name in training.categories},
     )
 
 
-def _rounded(value: float, direction: str) -> float:
-    """To one digit, so that it is no copy of a cell."""
+def _rounded_ranges(low: Any, high: Any, mean: Any, variance: Any) -> tuple[Any, Any]:
+    """Outwards, so that they are no copies of cells: to one digit, or if that is nearer, to a whole
+    number of quarter deviations from the mean. One digit alone would make 1013 hPa 2000."""
+    quarter = np.sqrt(variance) / 4
+    with np.errstate(divide="ignore", invalid="ignore"):
+        below = mean - np.floor((mean - low) / quarter + 1) * quarter
+        above = mean + np.floor((high - mean) / quarter + 1) * quarter
+    return (
+        np.fmax(below, [_one_digit(value, ROUND_FLOOR) for value in low.tolist()]),
+        np.fmin(above, [_one_digit(value, ROUND_CEILING) for value in high.tolist()]),
+    )
+
+
+def _one_digit(value: float, direction: str) -> float:
     return 0.0 if math.isnan(value) else float(Context(1, direction).create_decimal(value))
 
 

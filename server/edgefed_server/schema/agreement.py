@@ -94,6 +94,7 @@ def agree_schema(
             outline, constant = _with_scaling(outline, texts, statistics, keep_constant, notices)
             # Without its constant columns, the schema no longer matches anyone by position.
             fleet.leave_out_misfits(outline)
+        outline = replace(outline, ranges=statistics.ranges(outline))
     classes = labels.agree_classes(fleet.surveys, known, notices)
     if len(classes) < 2:
         raise InputError(

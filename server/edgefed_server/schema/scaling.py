@@ -1,4 +1,4 @@
-"""Each feature's mean and deviation across the fleet, which no odd device can decide."""
+"""Each feature's mean, deviation and range across the fleet, which no odd device can decide."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -26,6 +26,9 @@ _OWN_CLASSES = 0.05
 """The share of a device's rows, in classes that no other has, that can explain its figures."""
 _DRIFT_DEVIATIONS = 3.0
 _FLEET_DRIFT_DEVIATIONS = 1.0
+_USUAL_DEVIATIONS = 6.0
+_MARGIN_DEVIATIONS = 0.25
+_TOWARDS_ZERO = 2 / 3
 _MOST_NOTICES = 30
 _ENOUGH_ROWS = 30
 _ROWS_FOR_A_SIZE = 5
@@ -39,9 +42,9 @@ class FleetStatistics:
     ) -> None:
         self._devices = list(surveys)
         self._features = outline.features
-        present, self._mean, self._variance, self._magnitude = np.stack(
+        present, self._mean, self._variance, self._magnitude, self._low, self._high = np.stack(
             [
-                np.array([s.present, s.mean, s.variance, s.magnitude], np.float64)[
+                np.array([s.present, s.mean, s.variance, s.magnitude, *_range_of(s)], np.float64)[
                     :, fit_columns(s.features, s.shape, outline)
                 ]
                 for s in surveys.values()
@@ -112,6 +115,34 @@ class FleetStatistics:
         variance = (share * (variances + (means - mean) ** 2)).sum(axis=0)
         return mean, np.sqrt(variance)
 
+    def ranges(self, schema: Schema) -> tuple[tuple[float, float], ...]:
+        """The values that are not suspect, of which a model that is continued loses none.
+
+        They are those within six deviations of the mean, or a little beyond the training rows if
+        those reach further. But a quantity that always keeps away from 0 may not come much nearer
+        to it: a dead sensor reads 0, which is often less than two deviations from the mean.
+        """
+        columns = [self._features.index(name) for name in schema.features]
+        heard = self._present & ~self._wild & ~self._stuck()
+        low = np.where(heard, self._low, np.inf).min(axis=0)[columns]
+        high = np.where(heard, self._high, -np.inf).max(axis=0)[columns]
+        mean, deviation = (figures[columns] for figures in self.pooled())
+        scale = np.where(deviation > 0, deviation, schema.scale)
+        least, greatest = _least(low, high, mean, scale), -_least(-high, -low, -mean, scale)
+        if schema.ranges:
+            before, unheard = np.array(schema.ranges).T, low > high
+            least = np.where(unheard, before[0], np.minimum(least, before[0]))
+            greatest = np.where(unheard, before[1], np.maximum(greatest, before[1]))
+        return tuple(zip(least.tolist(), greatest.tolist(), strict=True))
+
+    def _stuck(self) -> NDArray[np.bool_]:
+        # A sensor that is mostly 0, such as one for motion, is often 0 throughout.
+        lively = (self._variance > 0) & (
+            np.hypot(self._mean, self._variance**0.5) > 0.9 * self._magnitude
+        )
+        others_move = 4 * lively.sum(axis=0) >= 3 * max(len(self._devices) - 1, 1)
+        return np.asarray(self._enough & (self._variance == 0) & others_move)
+
     def unusable(self, mean: Doubles, deviation: Doubles) -> dict[str, str]:
         """The devices whose rows, scaled like the others', would be far out of range."""
         far = np.abs(self._mean - mean) > FAR_DEVIATIONS * deviation
@@ -123,20 +154,11 @@ class FleetStatistics:
             f"{self._devices[row]} {self._scale_notice(row, self._other_scale[row])}"
             for row in _rows(self._other_scale)
         ]
-        # A sensor that is mostly 0, such as one for motion, is often 0 throughout.
-        lively = (self._variance > 0) & (
-            np.hypot(self._mean, self._variance**0.5) > 0.9 * self._magnitude
-        )
-        stuck = (
-            self._enough
-            & (self._variance == 0)
-            & (4 * lively.sum(axis=0) >= 3 * max(len(self._devices) - 1, 1))
-        )
         far = self._wild | self._far_means
         far |= self._counted_variance != self._variance
         for marks, text in (
             (far & ~self._other_scale, "has values far outside the other devices' in"),
-            (stuck, "has one value throughout, as a stuck sensor would, in"),
+            (self._stuck(), "has one value throughout, as a stuck sensor would, in"),
             (~self._present & self._present.any(axis=0), "has no values in"),
         ):
             notices += [f"{self._devices[r]} {text} {self._names(marks[r])}" for r in _rows(marks)]
@@ -185,6 +207,21 @@ class FleetStatistics:
     def _names(self, columns: NDArray[np.bool_]) -> str:
         names = [self._features[column] for column in np.flatnonzero(columns)]
         return f"{'column' if len(names) == 1 else 'columns'} {quoted(names)}"
+
+
+def _range_of(survey: Survey) -> tuple[Doubles, Doubles]:
+    """An agent of 0.1.0 gives none."""
+    if survey.low:
+        return np.array(survey.low), np.array(survey.high)
+    reach = _USUAL_DEVIATIONS * np.sqrt(survey.variance)
+    return survey.mean - reach, survey.mean + reach
+
+
+def _least(low: Doubles, high: Doubles, mean: Doubles, scale: Doubles) -> Doubles:
+    """Training limits its inputs to `FAR_DEVIATIONS`, so no device can widen a range past that."""
+    least = np.minimum(low - _MARGIN_DEVIATIONS * scale, mean - _USUAL_DEVIATIONS * scale)
+    least = np.maximum(least, mean - FAR_DEVIATIONS * scale)
+    return np.where((low > 0) & (low <= high), np.maximum(least, _TOWARDS_ZERO * low), least)
 
 
 def _inner_range(values: Doubles) -> tuple[float, float]:

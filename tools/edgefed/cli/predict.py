@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from edgefed_common.commands import check_option
 from edgefed_common.data_flags import data_flags
 
 if TYPE_CHECKING:
@@ -22,8 +23,11 @@ if TYPE_CHECKING:
     default="float32",
     show_default=True,
 )
+@check_option
 @data_flags
-def predict(run: Path, file: str, precision: "Precision", options: "DataOptions") -> None:
+def predict(
+    run: Path, file: str, precision: "Precision", check: bool, options: "DataOptions"
+) -> None:
     """Classify FILE's rows with RUN's model. Prints CSV: prediction,confidence.
 
     With - for FILE, it answers each line of standard input as it comes.
@@ -33,5 +37,5 @@ def predict(run: Path, file: str, precision: "Precision", options: "DataOptions"
     from edgefed_server.run_folder import RunFolder
 
     folder = RunFolder(run)
-    predictor = Predictor(folder.model(precision), folder.schema(), options)
+    predictor = Predictor(folder.model(precision), folder.schema(), options, check=check)
     write_answers(lambda: predictor, file, sys.stdout)
