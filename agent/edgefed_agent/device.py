@@ -1,5 +1,9 @@
-"""A device's answers to the server's requests. They depend on the request and the data alone."""
+"""A device's answers to the server's requests. They depend on the request and the data alone.
 
+A time budget is the exception, so its reply says how many steps were taken.
+"""
+
+import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -41,6 +45,8 @@ class Device:
     cancelled: Callable[[], bool] = bool
     keep: Callable[[bytes, Schema], None] = lambda model, schema: None
     """Receives the float32 file at the end of a training session."""
+    clock: Callable[[], float] = time.monotonic
+    """What a time budget is counted on."""
 
     def answer(self, request: messages.Request) -> messages.Reply:
         data = self.open_data(request.session, request.dataset)
@@ -75,7 +81,7 @@ class Device:
     def _train(self, request: messages.TrainRequest, data: LocalData) -> messages.TrainReply:
         if reason := self.objection():
             raise EdgefedError(reason)
-        usage = self.meter.start()
+        usage, budget = self.meter.start(), _Budget(request, self.clock)
         schema, engine, plan, weights = self._load(request)
         rows = data.training(schema)
         loss_before = None
@@ -84,9 +90,11 @@ class Device:
             loss_before = task_of(schema).tally(model, rows).loss / max(len(rows), 1)
         mask = training_mask(weights, plan.layout) if request.masked else None
         instructions = _with_own_seed(request.instructions, rows)
-        trained, loss = engine.train(weights, rows, instructions, mask, self.cancelled)
+        trained, loss = engine.train(
+            weights, rows, instructions, mask, self.cancelled, budget.spent
+        )
         update = pack_update(trained - weights, request.encoding, mask)
-        return messages.TrainReply(update, len(rows), loss, usage(), loss_before)
+        return messages.TrainReply(update, len(rows), loss, usage(), loss_before, budget.steps)
 
     def _score(self, model: Outputs, schema: Schema, data: LocalData) -> messages.ScoreReply:
         usage = self.meter.start()
@@ -119,6 +127,22 @@ class Device:
             digests.append(request.keras)
         schema, plan, *keras = self.attachments.get(digests, request.attachments)
         return msgspec.msgpack.decode(schema, type=Schema), plan, b"".join(keras)
+
+
+class _Budget:
+    """Says when a round's training has gone on for long enough."""
+
+    def __init__(self, request: messages.TrainRequest, clock: Callable[[], float]) -> None:
+        self.steps: int | None = None
+        self._request, self._clock, self._started = request, clock, clock()
+
+    def spent(self, steps: int) -> bool:
+        if self._request.budget_s is None:
+            return False
+        self.steps = steps
+        if self._request.steps is not None:
+            return steps >= self._request.steps
+        return self._clock() - self._started >= self._request.budget_s
 
 
 def _with_own_seed(instructions: Instructions, rows: Rows) -> Instructions:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from edgefed_common.engine import CancelledError, Instructions, Rows
-from edgefed_common.epoch import epoch_chunks
+from edgefed_common.engine import CancelledError, Instructions, Rows, to_the_end
+from edgefed_common.epoch import Tracker, epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask, flatten
 from edgefed_common.plan import HUBER_DELTA, MOMENTUM, Plan
@@ -69,6 +69,7 @@ class KerasEngine:
         instructions: Instructions,
         mask: Mask | None = None,
         cancelled: Callable[[], bool] = bool,
+        enough: Callable[[int], bool] = to_the_end,
     ) -> tuple[Floats, float]:
         kept = np.ones_like(weights) if mask is None else mask.astype(np.float32)
         self._restart(weights * kept, instructions)
@@ -79,17 +80,21 @@ class KerasEngine:
             tf.constant(instructions.weight_decay, tf.float32),
         )
         size = self._plan.batch_size
-        loss = 0.0
-        for epoch in range(instructions.epochs):
-            loss = 0.0
-            for chunk in epoch_chunks(self._plan, rows, instructions, epoch):
-                for start in range(0, len(chunk.labels), size):
-                    if cancelled():
-                        raise CancelledError
-                    batch = (array[start : start + size] for array in chunk)
-                    loss += self._compiled_step(*batch, *round_inputs)
+        tracker = Tracker(len(rows), size)
+        batches = (
+            [array[start : start + size] for array in chunk]
+            for epoch in range(instructions.epochs)
+            for chunk in epoch_chunks(self._plan, rows, instructions, epoch)
+            for start in range(0, len(chunk.labels), size)
+        )
+        for batch in batches:
+            if cancelled():
+                raise CancelledError
+            tracker.add(len(batch[0]), float(self._compiled_step(*batch, *round_inputs)))
+            if enough(tracker.steps):
+                break
         trained = np.where(kept, flatten(self._model.get_weights()), np.float32(0))
-        return trained, float(loss) * size / max(len(rows), 1)
+        return trained, tracker.mean_loss()
 
     def log_probabilities(self, weights: Floats, x: Floats) -> Floats:
         self._model.set_weights(self._plan.layout.split(weights))

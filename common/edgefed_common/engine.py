@@ -87,6 +87,10 @@ class CancelledError(Exception):
     """Nobody waits for this work any more."""
 
 
+def to_the_end(steps: int) -> bool:
+    return False
+
+
 class Engine(Protocol):
     def train(
         self,
@@ -95,11 +99,13 @@ class Engine(Protocol):
         instructions: Instructions,
         mask: Mask | None = None,
         cancelled: Callable[[], bool] = bool,
+        enough: Callable[[int], bool] = to_the_end,
     ) -> tuple[Floats, float]:
         """Return the trained weights and the mean training loss of the last epoch.
 
         The optimiser starts afresh, so the result depends on the arguments alone. Weights where
         `mask` is False stay zero. Raises `CancelledError` soon after `cancelled()` turns true.
+        `enough` is told the steps taken so far after every few, and ends the training with True.
         """
         ...
 

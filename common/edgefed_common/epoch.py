@@ -24,6 +24,25 @@ class Batches(NamedTuple):
     """For each row, the plan's dropout masks side by side: 0, or 1 / (1 - rate)."""
 
 
+class Tracker:
+    """Counts the steps, and the loss of the epoch that is under way."""
+
+    def __init__(self, rows: int, batch_size: int) -> None:
+        self.steps = self._seen = 0
+        self._rows, self._batch_size, self._loss = rows, batch_size, 0.0
+
+    def add(self, rows: int, loss: float) -> None:
+        """Take in the summed loss of the steps over so many rows, with or without padding."""
+        if self._seen == self._rows:
+            self._seen, self._loss = 0, 0.0
+        self.steps += math.ceil(rows / self._batch_size)
+        self._seen = min(self._seen + rows, self._rows)
+        self._loss += loss
+
+    def mean_loss(self) -> float:
+        return self._loss * self._batch_size / max(self._seen, 1)
+
+
 def epoch_chunks(
     plan: Plan, rows: Rows, instructions: Instructions, epoch: int
 ) -> Iterator[Batches]:

@@ -26,7 +26,7 @@ DECLINED = 101
 UNREACHABLE = 102
 """The code of an error reply that the grid makes for an agent that it cannot reach."""
 
-ABILITIES = ("measure", "markers", "categories")
+ABILITIES = ("measure", "markers", "categories", "budget")
 """What this release's agents can do that those of 0.1.0 cannot. docs/formats.md explains each."""
 
 EngineName = Literal["litert", "keras"]
@@ -73,6 +73,10 @@ class TrainRequest(WeightsRequest, frozen=True, kw_only=True):
     masked: bool = False
     """The zeros in the kernels stay zero, and the update leaves them out."""
     wants_loss_before: bool = False
+    budget_s: float | None = None
+    """Stop between steps once this much time has gone."""
+    steps: int | None = None
+    """Stop after this many steps instead, as the device did when it first had this round."""
 
 
 class EvaluateRequest(WeightsRequest, frozen=True, kw_only=True):
@@ -148,6 +152,8 @@ class TrainReply(msgspec.Struct, frozen=True, omit_defaults=True):
     loss: float
     usage: Usage
     loss_before: float | None = None
+    steps: int | None = None
+    """Those taken under a time budget."""
 
 
 class ScoreReply(msgspec.Struct, frozen=True):

@@ -51,6 +51,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: NotNegative = 0.0
     class_weights: Literal["none", "balanced"] = "none"
+    time_budget_s: Seconds | None = None
 
     # Who takes part
     fraction: Share = 1.0
@@ -147,6 +148,7 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
     checked = {}
     for given_key, value in values.items():
         key = given_key.replace("-", "_")
+        key = "time_budget_s" if key == "time_budget" else key  # As the flag is called
         if key not in fields:
             raise InputError(f"no setting {given_key!r}{suggestion(key, fields)}")
         if key == "devices" and isinstance(value, str):

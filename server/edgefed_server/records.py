@@ -54,6 +54,7 @@ class ClientRecord(msgspec.Struct, frozen=True, kw_only=True):
     bytes_up: int
     bytes_down: int
     answer_seconds: float | None = None
+    work_share: float | None = None
 
 
 class FileResult(msgspec.Struct, frozen=True):

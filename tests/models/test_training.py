@@ -5,7 +5,14 @@ import pytest
 
 from edgefed_common.engine import CancelledError, Instructions
 from tests.models.layer_cases import SEQUENCE, layer, model_of
-from tests.models.workbench import Built, load_keras, operators_of, random_rows, weights_of
+from tests.models.workbench import (
+    ArrayRows,
+    Built,
+    load_keras,
+    operators_of,
+    random_rows,
+    weights_of,
+)
 
 pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
@@ -196,3 +203,17 @@ def test_the_layout_says_how_much_of_each_moving_statistic_a_step_retains(step, 
         assert np.array_equal(low != built.weights, shift == 1)
         results.append(engine.train(built.weights, rows, Instructions(2, 0.05, 0))[0])
     np.testing.assert_allclose(results[0], results[-1], atol=1e-4)
+
+
+def test_training_that_is_cut_short_gives_the_weights_and_loss_of_its_steps(engine, start):
+    """The rows are all alike, so the first 16 steps of 40 are a whole epoch of 16."""
+    row = bean_rows(1)
+    few, many = (
+        ArrayRows(np.repeat(row.x, steps * BATCH, 0), np.repeat(row.y, steps * BATCH))
+        for steps in (16, 40)
+    )
+    instructions = Instructions(1, 0.001, seed=1)
+    expected, expected_loss = engine.train(start, few, instructions)
+    trained, loss = engine.train(start, many, instructions, enough=lambda steps: steps >= 16)
+    np.testing.assert_allclose(trained, expected, atol=1e-6)
+    assert loss == pytest.approx(expected_loss, rel=1e-5)

@@ -1,6 +1,7 @@
 """A real training session on the in-process grid, in which a test can tamper with replies."""
 
 import threading
+import time
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,6 +41,7 @@ class Harness:
     simulated: bool = True
     tamper: object = lambda name, request, reply: reply
     spoil: object = lambda name, table: table
+    clock_of: object = lambda name: time.monotonic
     absent: tuple = ()
     engine: str = "litert"
     publisher: object = None
@@ -74,7 +76,13 @@ class Harness:
         self.data = {n: hold_out(self.spoil(n, table)) for n, table in scenario.clients.items()}
         engines = Engines(self.engine)
         devices = {
-            node: TamperedDevice(name, lambda *_, n=name: self.data[n], engines, tamper=self.tamper)
+            node: TamperedDevice(
+                name,
+                lambda *_, n=name: self.data[n],
+                engines,
+                clock=self.clock_of(name),
+                tamper=self.tamper,
+            )
             for node, name in names.items()
             if name not in self.absent
         }

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from edgefed_common.engine import CancelledError, Instructions, Rows
-from edgefed_common.epoch import Batches, epoch_chunks
+from edgefed_common.engine import CancelledError, Instructions, Rows, to_the_end
+from edgefed_common.epoch import Batches, Tracker, epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.litert.runtime import PlanGraph, padded
@@ -30,6 +30,7 @@ class LiteRtEngine:
         instructions: Instructions,
         mask: Mask | None = None,
         cancelled: Callable[[], bool] = bool,
+        enough: Callable[[int], bool] = to_the_end,
     ) -> tuple[Floats, float]:
         if self._plan.unsupported:
             raise EdgefedError(
@@ -50,27 +51,32 @@ class LiteRtEngine:
         }
         prepared: set[PlanGraph] = set()
         last = None
-        loss = 0.0
-        for epoch in range(instructions.epochs):
-            loss = 0.0
-            for chunk in epoch_chunks(self._plan, rows, instructions, epoch):
-                for graph, batch in self._invocations(chunk):
-                    if cancelled():
-                        raise CancelledError
-                    if graph not in prepared:
-                        graph.put(dict.fromkeys(graph.input_shapes, 0.0) | settings)
-                        prepared.add(graph)
-                    if last:
-                        graph.put(_carried(last))
-                    graph.put(batch)
-                    graph.run()
-                    loss += graph.view("loss").item()
-                    last = graph
+        tracker = Tracker(len(rows), self._plan.batch_size)
+        invocations = (
+            invocation
+            for epoch in range(instructions.epochs)
+            for chunk in epoch_chunks(self._plan, rows, instructions, epoch)
+            for invocation in self._invocations(chunk)
+        )
+        for graph, batch in invocations:
+            if cancelled():
+                raise CancelledError
+            if graph not in prepared:
+                graph.put(dict.fromkeys(graph.input_shapes, 0.0) | settings)
+                prepared.add(graph)
+            if last:
+                graph.put(_carried(last))
+            graph.put(batch)
+            graph.run()
+            tracker.add(len(batch["present"]), graph.view("loss").item())
+            last = graph
+            if enough(tracker.steps):
+                break
         if last:
             carried = _carried(last)
             result[trainable] = carried["weights"]
             result[~trainable] = carried.get("state", settings["state"])
-        return result, loss * self._plan.batch_size / max(len(rows), 1)
+        return result, tracker.mean_loss()
 
     def log_probabilities(self, weights: Floats, x: Floats) -> Floats:
         graph = self._evaluation = self._evaluation or PlanGraph(self._plan.evaluate, self._threads)

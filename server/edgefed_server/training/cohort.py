@@ -3,7 +3,7 @@
 Every reply is screened before it is returned.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -37,6 +37,8 @@ class Cohort(Roster):
         super().__init__(host, setup.settings, setup.session, surveyed)
         self.setup = setup
         self.dismissed: dict[str, str] = {}
+        self.steps: dict[str, int] = {}
+        """Under a time budget, those that each device has taken in the round under way."""
         self.task = task_of(setup.schema)
         self.plan = Plan.from_bytes(setup.compiled.plan)
         self.compression = Compression(setup.settings, self.plan.layout)
@@ -64,6 +66,12 @@ class Cohort(Roster):
             self.note(
                 f'{name} has an agent too old for markers for "no reading"; it trains, since its '
                 "rows have none, but is not given the model for `predict`; upgrade it",
+                "warning",
+            )
+        if self.settings.time_budget_s and member.lacking(["budget"]):
+            self.note(
+                f"{name} has an agent too old for --time-budget, so it takes all its steps and "
+                "the others wait for it; upgrade it",
                 "warning",
             )
         for unshared in () if had_a_say else (unshared_markers, unshared_categories):
@@ -98,14 +106,22 @@ class Cohort(Roster):
             encoding=compression.update_encoding(number - 1),
             masked=compression.pruned(number - 1),
             wants_loss_before=loss_before,
+            budget_s=settings.time_budget_s,
         )
+        again = {name: msgspec.structs.replace(request, steps=n) for name, n in self.steps.items()}
         mask = training_mask(model, compression.layout) if request.masked else None
 
         def screen(member: Member, reply: messages.TrainReply) -> Update:
             rows = member.trainable_rows(self.setup.schema)
-            return screening.screen_update(reply, request, rows, mask, len(model))
+            return screening.screen_update(
+                reply, request, rows, mask, len(model), settings.batch_size
+            )
 
-        return self._screened(self._ask(names, request, messages.TrainReply), screen)
+        replies = self._ask(names, request, messages.TrainReply, instead=again)
+        updates = self._screened(replies, screen)
+        if settings.time_budget_s:
+            self.steps |= {name: n for name in updates.good if (n := replies.good[name].steps)}
+        return updates
 
     def evaluate(self, names: Sequence[str], model: Floats, number: int) -> Answers[Scored]:
         request = messages.EvaluateRequest(**self._about_model(model, number))
@@ -181,11 +197,16 @@ class Cohort(Roster):
         return answers.screened(against_survey)
 
     def _ask(
-        self, names: Sequence[str], request: messages.Request, reply_type: type[Reply], *more: bytes
+        self,
+        names: Sequence[str],
+        request: messages.Request,
+        reply_type: type[Reply],
+        *more: bytes,
+        instead: Mapping[str, messages.Request] | None = None,
     ) -> Answers[Reply]:
         timeout_s = self.settings.round_timeout_s
         if self.host.stop.is_set():
             timeout_s = min(timeout_s, _HURRIED_TIMEOUT_S)
         nodes = {name: member.node_id for name in names if (member := self.members.get(name))}
         attachments = dict.fromkeys([*self._attachments, *more])
-        return ask(self.host, nodes, request, reply_type, attachments, timeout_s)
+        return ask(self.host, nodes, request, reply_type, attachments, timeout_s, instead)

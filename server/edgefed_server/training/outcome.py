@@ -77,7 +77,7 @@ def _record_client(outcome: RoundOutcome, name: str) -> ClientRecord:
     usages = [reply.usage for reply in (update, score) if reply]
     settings = outcome.cohort.settings
     shown = None if settings.public_data else update
-    samples = shown.rows * settings.epochs if shown else None
+    samples = shown.rows * settings.epochs * shown.work_share if shown else None
     verdict = outcome.verdict(score.tally if score else None)
     return ClientRecord(
         round=outcome.number,
@@ -98,8 +98,9 @@ def _record_client(outcome: RoundOutcome, name: str) -> ClientRecord:
         bytes_up=outcome.updates.bytes_up[name] + outcome.scores.bytes_up[name],
         bytes_down=outcome.updates.bytes_down[name] + outcome.scores.bytes_down[name],
         answer_seconds=outcome.updates.seconds[name] + outcome.scores.seconds[name] or None,
+        work_share=shown.work_share if shown and settings.time_budget_s else None,
     )
 
 
-def _ratio(samples: int | None, cost: float | None) -> float | None:
+def _ratio(samples: float | None, cost: float | None) -> float | None:
     return samples / cost if samples and cost else None

@@ -30,6 +30,8 @@ class Update:
     loss: float
     loss_before: float
     usage: messages.Usage
+    work_share: float = 1.0
+    """The share of the round's steps that a time budget left room for."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def screen_update(
     surveyed_rows: int,
     mask: Mask | None,
     size: int,
+    batch_size: int,
 ) -> Update:
     if reply.rows != surveyed_rows:
         raise OtherRowsError(f"it claims {reply.rows} rows, and the survey said {surveyed_rows}")
@@ -52,9 +55,13 @@ def screen_update(
         raise ValueError(NOT_FINITE)
     if request.wants_loss_before and not _is_loss(reply.loss_before):
         raise ValueError("it reports no usable loss from before training")
+    planned = request.instructions.epochs * math.ceil(reply.rows / batch_size)
+    steps = planned if reply.steps is None or request.budget_s is None else reply.steps
+    if not 0 < steps <= planned:
+        raise ValueError(f"it claims {steps} steps, and the round has {planned}")
     # Rounding can leave a loss just below 0.
     losses = max(reply.loss, 0.0), max(reply.loss_before or 0.0, 0.0)
-    return Update(change, reply.rows, *losses, reply.usage)
+    return Update(change, reply.rows, *losses, reply.usage, steps / planned)
 
 
 def screen_score(reply: messages.ScoreReply, survey: Survey, task: Task) -> Scored:

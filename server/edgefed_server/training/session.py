@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -103,7 +104,7 @@ class _Session:
         number, started = state.round + 1, time.perf_counter()
         updates = Answers[Update]()
         if number > 0:  # Round 0 only scores the starting model.
-            state, updates = self.aggregator.combine(state, number)
+            state, updates = self._combine(state, number)
             state = self._settle(state, updates, number)
         scores, test = self.evaluator.of_round(state.model.array(), number, updates.silent())
         self.cohort.halt_if_stopped()
@@ -114,6 +115,15 @@ class _Session:
         state = self._record(state, outcome)
         self._offer(state)
         return state
+
+    def _combine(self, state: State, number: int) -> tuple[State, Answers[Update]]:
+        """Clocks decide how far devices get in a time budget, so that is saved for a replay."""
+        self.cohort.steps = dict(state.steps)
+        moved, updates = self.aggregator.combine(state, number)
+        if self.cohort.steps != state.steps:
+            with self._saving(number):
+                self.checkpoint.save(replace(state, steps=self.cohort.steps))
+        return replace(moved, steps={}), updates
 
     def _settle(self, state: State, updates: Answers[Update], number: int) -> State:
         """Compress the new weights, and give them batch normalisation's statistics."""
@@ -126,7 +136,7 @@ class _Session:
 
     def _record(self, state: State, outcome: RoundOutcome) -> State:
         record, clients = record_round(outcome)
-        try:
+        with self._saving(outcome.number):
             self.folder.append(record, clients)
             state = replace(
                 state,
@@ -140,17 +150,22 @@ class _Session:
                 table_lengths=self.folder.table_lengths(),
             )
             self.checkpoint.save(state)
-        except OSError as error:
-            raise EdgefedError(
-                f"cannot save round {outcome.number} in {self.folder.path}: {error.strerror}. "
-                "The rounds before it are safe: put that right, then resume"
-            ) from None
         window = next((w for w in state.windows[-1:] if w.round == outcome.number), None)
         privacy = self.aggregator.privacy()
         self.host.tell(
             RoundDone(record, clients, window, privacy.session_epsilon if privacy else None)
         )
         return state
+
+    @contextmanager
+    def _saving(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise EdgefedError(
+                f"cannot save round {number} in {self.folder.path}: {error.strerror}. "
+                "The rounds before it are safe: put that right, then resume"
+            ) from None
 
     def _offer(self, state: State) -> None:
         number, evaluator = state.round, self.evaluator

@@ -40,6 +40,11 @@ def check_settings(settings: Settings, *, seeded: bool = False) -> None:
     """All that can be refused without looking at a device."""
     check_strategy(settings)
     aggregator_for(settings).check(settings, seeded)
+    if not seeded and (settings.time_budget_s or 0) >= settings.round_timeout_s:
+        raise InputError(
+            f"a time budget of {settings.time_budget_s:g} s leaves a device no time to answer "
+            f"within the deadline of {settings.round_timeout_s:g} s; raise --round-timeout"
+        )
     for path in (settings.test_data, settings.public_data):
         if path is not None and not Path(path).exists():
             raise InputError(f"there is no file {path}")

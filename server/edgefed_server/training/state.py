@@ -103,3 +103,5 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     """Those that stay left out even if they connect again."""
     spent: dict[str, int] | None = None
     """The releases charged to each device, in case the ledger is lost or restored."""
+    steps: dict[str, int] = {}
+    """Under a time budget, those that each device took in a round that has not been recorded."""

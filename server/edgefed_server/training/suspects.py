@@ -29,10 +29,11 @@ _LEARNING = 0.03
 
 def long_updates(updates: Mapping[str, Update], max_weight_ratio: float) -> list[str]:
     """Those far longer than the others', allowing for the steps that more rows bring."""
-    usual_rows = median_low([update.rows for update in updates.values()] or [1])
+    rows = {name: update.rows * update.work_share for name, update in updates.items()}
+    usual_rows = median_low(list(rows.values()) or [1])
     lengths = {
         name: float(np.linalg.norm(update.change.astype(np.float64)))
-        / min(max(update.rows / usual_rows, 1), max_weight_ratio) ** 0.5
+        / min(max(rows[name] / usual_rows, 1), max_weight_ratio) ** 0.5
         for name, update in updates.items()
     }
     return beyond_the_rest(lengths, _LONG_UPDATE if len(lengths) > 2 else _LONG_OF_TWO)

@@ -65,18 +65,26 @@ def ask(
     reply_type: type[Reply],
     attachments: Collection[bytes],
     timeout_s: float,
+    instead: Mapping[str, messages.Request] | None = None,
 ) -> Answers[Reply]:
-    """Ask these devices. One that says that it lacks attachments is sent them at once."""
+    """Ask these devices. One that says that it lacks attachments is sent them at once.
+
+    `instead` has the requests, of the same type, of the devices that get one of their own.
+    """
     answers, started = Answers[Reply](), time.monotonic()
     names, supplied = {node: name for name, node in nodes.items()}, set()
+    own = instead or {}
 
     @cache
-    def body_with(digests: str) -> bytes:
+    def body_with(whose: str, digests: str) -> bytes:
         wanted = tuple(blob for blob in attachments if digests and messages.digest(blob) in digests)
-        return msgspec.msgpack.encode(msgspec.structs.replace(request, attachments=wanted))
+        return msgspec.msgpack.encode(
+            msgspec.structs.replace(own.get(whose, request), attachments=wanted)
+        )
 
     def message(name: str, digests: str = "") -> Message:
-        answers.bytes_down[name] += len(body := body_with(digests))
+        body = body_with(name if name in own else "", digests)
+        answers.bytes_down[name] += len(body)
         return new_message(content_of(body), nodes[name], request.message_type)
 
     def follow_up(reply: Message) -> Message | None:

@@ -9,6 +9,7 @@ _BENCHMARKS = {
     "peers": "Epochs and whole rounds, against Keras, PyTorch and stock Flower.",
     "session": "A whole simulation, against the time that importing TensorFlow takes.",
     "scale": "Memory and time of 1,000 simulated clients.",
+    "budget": "Accuracy and time with slow devices: waited for, or on a time budget.",
     "data": "Memory and time of reading and training on a large file.",
     "fleet": "Memory of an agent and of the server, and the link's cost.",
     "connections": "1,000 agents on one server.",

@@ -37,6 +37,12 @@ _TRAINING = (
     _flag("learning-rate", "RATE", "The first round's.  [default: 0.3, 0.03, 0.005 by optimizer]"),
     _flag("weight-decay", "RATE", "Decoupled weight decay."),
     _flag("class-weights", "none|balanced", "Balanced makes a rare class count as much as others."),
+    _flag(
+        "time-budget",
+        "SECONDS",
+        "A device trains for this long in a round at most, and sends what it has.",
+        "time_budget_s",
+    ),
     _flag("fraction", "SHARE", "The share of devices that train in a round."),
     _flag("dropout", "SHARE", "The seeded chance that a device fails in a round."),
     _flag("strategy", "NAME", f"One of {', '.join(get_args(Strategy))}."),

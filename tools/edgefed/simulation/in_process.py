@@ -30,16 +30,20 @@ def simulate_in_process(
     engine: EngineName = "litert",
     workers: int | None = None,
     publisher: Publisher | None = None,
+    slowness: Callable[[str], float] = lambda name: 1,
 ) -> Summary:
+    """A client's `slowness` is how many times its clock counts each second of work."""
     stop = stop or threading.Event()
     engines, attachments = Engines(engine), Attachments()
     # Clients run side by side, so each is charged its own thread's time. Keras has threads of
     # its own, so its clients take turns.
-    meter = Meter(time.thread_time if engine == "litert" else time.process_time)
+    cpu_clock = time.thread_time if engine == "litert" else time.process_time
 
     def device(name: str, table: Table) -> Device:
-        data = hold_out(table, scenario.options)
-        return Device(name, lambda *_: data, engines, attachments, meter, cancelled=stop.is_set)
+        data, factor = hold_out(table, scenario.options), slowness(name)
+        meter = Meter(lambda: cpu_clock() * factor)
+        parts = name, lambda *_: data, engines, attachments, meter
+        return Device(*parts, cancelled=stop.is_set, clock=meter.cpu_clock)
 
     devices = {node: device(*client) for node, client in enumerate(scenario.clients.items(), 1)}
     names = {node: device.name for node, device in devices.items()}
