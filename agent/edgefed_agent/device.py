@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol
 
 import msgspec
 import numpy as np
@@ -16,6 +17,7 @@ from edgefed_agent import bench
 from edgefed_agent.attachments import Attachments, StoredAttachments
 from edgefed_agent.engines import Engines
 from edgefed_agent.meters import Meter
+from edgefed_agent.newest_rows import TrainedOn, newest_rows
 from edgefed_common import messages, moving_statistics
 from edgefed_common.data import LocalData
 from edgefed_common.engine import Engine, Instructions, Rows, calibration_rows
@@ -28,6 +30,20 @@ from edgefed_common.schema import Schema
 from edgefed_common.tasks import Outputs, task_of
 from edgefed_common.tensors import Tensor
 from edgefed_common.workload import Workload
+
+
+class Keeper(Protocol):
+    """Where a device keeps models. All of them are float32 files."""
+
+    def keep_result(self, tflite: bytes, schema: Schema, rows: TrainedOn) -> None:
+        """Receives the model at the end of a training session."""
+
+    def trained_on(self, tflite: bytes) -> TrainedOn | None: ...
+
+    def keep_live(self, model: messages.Published) -> None: ...
+
+    def live(self) -> dict[str, str]:
+        """Each live model's identity, by name."""
 
 
 @dataclass
@@ -43,12 +59,13 @@ class Device:
     objection: Callable[[], str | None] = lambda: None
     """Gives the reason, such as heat, to sit this round out."""
     cancelled: Callable[[], bool] = bool
-    keep: Callable[[bytes, Schema], None] = lambda model, schema: None
-    """Receives the float32 file at the end of a training session."""
+    keeper: Keeper | None = None
     clock: Callable[[], float] = time.monotonic
     """What a time budget is counted on."""
 
     def answer(self, request: messages.Request) -> messages.Reply:
+        if isinstance(request, messages.ModelsRequest):
+            return self._models(request)
         data = self.open_data(request.session, request.dataset)
         if data.survey().rows < self.min_rows:
             raise EdgefedError(f"it has fewer than {self.min_rows} rows, too few to report on")
@@ -67,9 +84,12 @@ class Device:
                 return messages.CalibrateReply(tensor_ranges(request.model, x))
             case messages.ScoreRequest():
                 schema = self._schema(request)
-                if request.keep:
-                    self.keep(request.model, schema)
+                if request.keep and self.keeper:
+                    rows = TrainedOn.of(request.dataset, data)
+                    self.keeper.keep_result(request.model, schema, rows)
                 return self._score(task_of(schema).of_file(request.model), schema, data)
+            case messages.ReviewRequest():
+                return self._review(request, data)
             case messages.BenchRequest():
                 return self._bench(request, data)
             case messages.SurveyRequest():
@@ -99,6 +119,22 @@ class Device:
     def _score(self, model: Outputs, schema: Schema, data: LocalData) -> messages.ScoreReply:
         usage = self.meter.start()
         return messages.ScoreReply.of(task_of(schema).tally(model, data.held_out(schema)), usage())
+
+    def _review(self, request: messages.ReviewRequest, data: LocalData) -> messages.ReviewReply:
+        schema = self._schema(request)
+        then = self.keeper.trained_on(request.model) if self.keeper else None
+        if then and then.dataset != request.dataset:
+            then = None
+        newest = newest_rows(data, then, request.rows, self.min_rows)
+        score = self._score(task_of(schema).of_file(request.model), schema, newest.data)
+        return messages.ReviewReply(score, newest.survey, then.survey if then else None, newest.new)
+
+    def _models(self, request: messages.ModelsRequest) -> messages.ModelsReply:
+        if self.keeper is None:
+            raise EdgefedError("it keeps no models")
+        if isinstance(request, messages.KeepRequest):
+            self.keeper.keep_live(request.model)
+        return messages.ModelsReply(messages.ABILITIES, self.keeper.live())
 
     def _bench(self, request: messages.BenchRequest, data: LocalData) -> messages.BenchReply:
         if reason := self.objection():

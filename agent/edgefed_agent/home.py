@@ -15,13 +15,16 @@ SERVICE = "edgefed-agent"
 SERVICE_FOLDER = Path("/var/lib") / SERVICE
 
 
-def state_folder(given: Path | None) -> Path:
-    """Once there is a service, its folder is the default: that is the agent that runs."""
+def state_folder(given: Path | None, private: bool = True) -> Path:
+    """Once there is a service, its folder is the default: that is the agent that runs.
+
+    Without `private`, only the live models are wanted, which any account may read.
+    """
     if given is not None:
         return given.absolute()
     if not SERVICE_FOLDER.exists():
         return platformdirs.user_data_path("edgefed") / "agent"
-    if not os.access(SERVICE_FOLDER, os.X_OK):
+    if private and not os.access(SERVICE_FOLDER, os.R_OK):
         raise InputError(f"the service keeps its state in {SERVICE_FOLDER}; run this with sudo")
     return SERVICE_FOLDER
 

@@ -15,12 +15,12 @@ from edgefed_agent.config import check_engine
 from edgefed_agent.data_sets import DataSets
 from edgefed_agent.device import Device
 from edgefed_agent.engines import Engines
+from edgefed_agent.holdings import Holdings
 from edgefed_agent.meters import device_meter
 from edgefed_agent.meters.temperature import Thermometer
 from edgefed_agent.replies import responder
 from edgefed_agent.state import AgentState, Joined
 from edgefed_common import systemd
-from edgefed_common.schema import Schema
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +38,8 @@ def make_device(state: AgentState, joined: Joined, cancelled: threading.Event) -
         min_rows=config.min_rows,
         objection=partial(thermometer.objection, config.max_temperature_c),
         cancelled=cancelled.is_set,
-        keep=partial(_keep, state),
+        keeper=Holdings(state),
     )
-
-
-def _keep(state: AgentState, tflite: bytes, schema: Schema) -> None:
-    """A full card costs the device its copy of the model, and not the fleet its score."""
-    try:
-        state.keep_model(tflite, schema)
-        log.info("kept the new model for `edgefed-agent predict`")
-    except OSError as error:
-        log.warning("cannot keep the new model in %s: %s", state.folder, error.strerror)
 
 
 def run_agent(state: AgentState, joined: Joined) -> None:
@@ -74,4 +65,9 @@ def run_agent(state: AgentState, joined: Joined) -> None:
             watchdog.cancel()
 
     with state.sole_agent():
+        if state.published.names():
+            try:
+                state.open_to_applications()
+            except OSError as error:
+                log.warning("cannot write %s: %s", error.filename, error.strerror)
         asyncio.run(serve())

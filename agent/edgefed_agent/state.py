@@ -1,4 +1,4 @@
-"""The agent's state folder. Only its owner can enter it: it holds the credential and the rows."""
+"""The agent's state folder. It holds the credential and the rows, so others read only `live/`."""
 
 import fcntl
 import os
@@ -12,10 +12,13 @@ import msgspec
 
 from edgefed_agent.config import Config
 from edgefed_agent.link import Membership
+from edgefed_agent.published import PublishedModels
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import write_atomically
+from edgefed_common.messages import digest
 from edgefed_common.schema import NEWEST_FORMAT, Schema
 from edgefed_common.stored import to_json
+from edgefed_common.wording import listed
 
 VERSION = 1
 
@@ -59,6 +62,14 @@ class AgentState:
     def row_cache(self) -> Path:
         return self.folder / "rows"
 
+    @property
+    def trained(self) -> Path:
+        return self.folder / "trained"
+
+    @property
+    def published(self) -> PublishedModels:
+        return PublishedModels.of(self.folder)
+
     def create(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not os.access(self.folder, os.W_OK):
@@ -88,6 +99,25 @@ class AgentState:
 
     def save(self, joined: Joined) -> None:
         write_atomically(self.joined_file, to_json(joined), private=True)
+        if self.published.folder.exists():
+            self.published.keep_options(joined.config.data.options)
+
+    def usual_name(self) -> str | None:
+        """The live model that the last training session's result became, or else the only one."""
+        if self.model_file.exists():
+            last = digest(self.model().tflite)
+            return next((one.name for one in self.published.whole() if last in one.family), None)
+        if len(names := self.published.names()) > 1:
+            raise InputError(f"this device has the models {listed(names)}; choose with --name")
+        return next(iter(names), None)
+
+    def open_to_applications(self) -> None:
+        """Let other accounts pass through to the live models, if that shows them nothing else."""
+        self.published.keep_options(self.joined().config.data.options)
+        others = (path for path in self.folder.iterdir() if path != self.published.folder)
+        mode = self.folder.stat().st_mode
+        if ~mode & 0o011 and not any(path.lstat().st_mode & 0o077 for path in others):
+            self.folder.chmod(mode | 0o011)
 
     def keep_model(self, tflite: bytes, schema: Schema) -> None:
         content = msgspec.json.encode(KeptModel(tflite, schema, version=schema.file_format))
@@ -104,8 +134,9 @@ class AgentState:
                 raise EdgefedError(
                     f"an agent is already running from {self.folder}; stop it first"
                 ) from None
-            for partial in self.folder.glob(".*.partial"):
-                partial.unlink(missing_ok=True)
+            for folder in (self.folder, self.published.folder):
+                for partial in folder.glob(".*.partial"):
+                    partial.unlink(missing_ok=True)
             yield
         finally:
             os.close(descriptor)

@@ -11,14 +11,21 @@ import platformdirs
 from edgefed_common.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
-    """Replace `path` in one step. A private file is readable by its owner alone."""
+def write_atomically(
+    path: Path, content: bytes, *, private: bool = False, mode: int | None = None
+) -> None:
+    """Replace `path` in one step. A private file is readable by its owner alone.
+
+    A `mode` holds whatever the umask is.
+    """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         if not (private and _write_unseen(partial, content)):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with os.fdopen(os.open(partial, flags, 0o600 if private else 0o666), "wb") as file:
                 _write_through(file, content)
+        if mode is not None:
+            partial.chmod(mode)
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None

@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from edgefed_common.data import Survey
 from edgefed_common.engine import Instructions
+from edgefed_common.schema import Schema
 from edgefed_common.tasks import Tally
 from edgefed_common.tensors import Tensor, Tensors
 from edgefed_common.toolchain import Ranges
@@ -26,8 +27,11 @@ DECLINED = 101
 UNREACHABLE = 102
 """The code of an error reply that the grid makes for an agent that it cannot reach."""
 
-ABILITIES = ("measure", "markers", "categories", "budget")
+ABILITIES = ("measure", "markers", "categories", "budget", "models")
 """What this release's agents can do that those of 0.1.0 cannot. docs/formats.md explains each."""
+
+DIGEST_LENGTH = 32
+MODEL_NAME = r"\A[a-z0-9][a-z0-9_-]{0,31}\Z"
 
 EngineName = Literal["litert", "keras"]
 Encoding = Literal["float32", "float16", "int8"]
@@ -38,7 +42,7 @@ ShortText = Annotated[str, Meta(max_length=128)]
 
 def digest(attachment: bytes) -> str:
     """The name under which an agent caches a plan, a schema or a model file."""
-    return hashlib.sha256(attachment).hexdigest()[:32]
+    return hashlib.sha256(attachment).hexdigest()[:DIGEST_LENGTH]
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -106,6 +110,43 @@ class ScoreRequest(FileRequest, frozen=True, kw_only=True):
     """This is the training session's result: the agent keeps it for `predict`."""
 
 
+class ReviewRequest(FileRequest, frozen=True, kw_only=True):
+    """How a live model does on the newest rows, and what those are like."""
+
+    message_type = "query.review"
+
+    rows: Annotated[int, Meta(ge=1)]
+    """The most to look at."""
+
+
+class Published(msgspec.Struct, frozen=True):
+    """A model's live version. Agents store it by these fields' names."""
+
+    name: Annotated[str, Meta(pattern=MODEL_NAME)]
+    version: int
+    identity: ShortText
+    """It differs between any two versions, even of two servers."""
+    schema: Schema
+    tflite: bytes
+    """The float32 file."""
+    family: tuple[str, ...]
+    """The digests of that file in this version and the earlier ones."""
+
+
+class ModelsRequest(Request, frozen=True, kw_only=True):
+    """Which live models the agent holds. It belongs to no training session, and needs no data."""
+
+    message_type = "query.models"
+
+
+class KeepRequest(ModelsRequest, frozen=True, kw_only=True):
+    """The same, once the agent has stored this one."""
+
+    message_type = "query.keep"
+
+    model: Published
+
+
 class BenchRequest(WeightsRequest, frozen=True, kw_only=True):
     message_type = "query.bench"
 
@@ -122,6 +163,9 @@ REQUESTS: tuple[type[Request], ...] = (
     MeasureRequest,
     CalibrateRequest,
     ScoreRequest,
+    ReviewRequest,
+    ModelsRequest,
+    KeepRequest,
     BenchRequest,
 )
 
@@ -178,6 +222,22 @@ class ScoreReply(msgspec.Struct, frozen=True):
         return Tally(rows, self.loss * rows, bounded_loss * rows, cells)
 
 
+class ReviewReply(msgspec.Struct, frozen=True):
+    score: ScoreReply
+    survey: Survey
+    """Of the rows that were looked at. It counts them all as training rows."""
+    then: Survey | None
+    """That of the model's training session, if this device saw its end."""
+    new: bool
+    """The rows have all come since then, and all were scored. Otherwise only held-out ones were."""
+
+
+class ModelsReply(msgspec.Struct, frozen=True):
+    abilities: Annotated[tuple[ShortText, ...], Meta(max_length=100)]
+    models: dict[ShortText, ShortText]
+    """Each one's `identity`, by name."""
+
+
 class MeasureReply(msgspec.Struct, frozen=True):
     statistics: Tensor
     """Two rows: each channel's mean, and its variance."""
@@ -198,4 +258,13 @@ class BenchReply(msgspec.Struct, frozen=True):
     """For one minibatch. The Keras engine's step is not divided, so it gives data alone."""
 
 
-Reply = SurveyReply | TrainReply | ScoreReply | MeasureReply | CalibrateReply | BenchReply
+Reply = (
+    SurveyReply
+    | TrainReply
+    | ScoreReply
+    | ReviewReply
+    | ModelsReply
+    | MeasureReply
+    | CalibrateReply
+    | BenchReply
+)

@@ -53,6 +53,9 @@ def test_it_trains_passes_the_gate_and_predicts_with_the_result(mixed, flags):
     line = mixed.agent_line("old", "predict", mixed.folder / "old.csv")
     ours = [*mixed.command_line()[:4], "predict", mixed.folder / name, mixed.folder / "old.csv"]
     assert subprocess.check_output(line) == subprocess.check_output(ours)
+    live = mixed.agent_line("new", "predict", "--name", name, mixed.folder / "old.csv")
+    assert subprocess.check_output(live) == subprocess.check_output(ours)
+    assert upgrade_advice(mixed.log("server").splitlines(), "live version", name)
 
 
 def test_it_trains_a_model_whose_statistics_the_new_agent_measures_and_is_named(mixed):

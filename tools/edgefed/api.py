@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from edgefed_agent.live_model import LiveModel
     from edgefed_common.toolchain import Precision
     from edgefed_server.run_folder import RunFolder
 
@@ -89,6 +90,23 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     run = Run(Path(path).expanduser().absolute())
     run._folder.summary()
     return run
+
+
+def live_model(
+    name: str, state_dir: str | os.PathLike[str] | None = None, *, check: bool = False
+) -> LiveModel:
+    """A published model, as the agent on this device holds it. Any account may use it.
+
+    `predict(rows)` gives a dict for each answer, and `version` follows `publish` and `rollback`.
+    `state_dir` is the agent's, if that is not the default. `check` adds `suspect` to each answer.
+    Raises InputError if the agent has not received the model.
+    """
+    from edgefed_agent.home import state_folder
+    from edgefed_agent.live_model import LiveModel
+    from edgefed_agent.published import PublishedModels
+
+    folder = state_folder(None if state_dir is None else Path(state_dir).expanduser(), False)
+    return LiveModel(PublishedModels.of(folder), name, check)
 
 
 def simulate(

@@ -1,5 +1,6 @@
 """`edgefed-agent predict`."""
 
+import logging
 import sys
 from pathlib import Path
 
@@ -8,27 +9,41 @@ import click
 from edgefed_agent.cli.flags import state_dir_option
 from edgefed_common.commands import check_option
 
+log = logging.getLogger(__name__)
+
 
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True))
+@click.option("--name", metavar="MODEL", help="Use this model's live version. Any account may.")
 @check_option
 @state_dir_option
-def predict(file: str, check: bool, state_dir: Path | None) -> None:
-    """Classify FILE's rows with the last model received. Needs no server.
+def predict(file: str, name: str | None, check: bool, state_dir: Path | None) -> None:
+    """Answer FILE's rows with a published model, or the last one trained. Needs no server.
 
     Prints CSV: prediction,confidence, one line a row. With - for FILE, it answers each line of
-    standard input as it comes.
+    standard input as it comes, and takes up each new version of a published model.
     """
     from msgspec.structs import replace
 
     from edgefed_agent.home import state_folder
-    from edgefed_agent.state import AgentState
+    from edgefed_agent.live_model import LiveModel
+    from edgefed_agent.published import PublishedModels
     from edgefed_common.answers import write_answers
     from edgefed_common.prediction import Predictor
 
-    state = AgentState(state_folder(state_dir))
-    model = state.model()
-    # This device's --missing has had its say in the model, whose markers are the fleet's.
-    options = replace(state.joined().config.data.options, missing=())
-    predictor = Predictor(model.tflite, model.schema, options, check=check)
-    write_answers(lambda: predictor, file, sys.stdout)
+    folder = state_folder(state_dir, private=name is None)
+    if name is None:
+        from edgefed_agent.state import AgentState
+
+        state = AgentState(folder)
+        if (name := state.usual_name()) is None:
+            model = state.model()
+            log.info("using the model of the last training session")
+            # This device's --missing has had its say in the model, whose markers are the fleet's.
+            options = replace(state.joined().config.data.options, missing=())
+            predictor = Predictor(model.tflite, model.schema, options, check=check)
+            write_answers(lambda: predictor, file, sys.stdout)
+            return
+    live = LiveModel(PublishedModels.of(folder), name, check)
+    log.info("using version %d of %s", live.version, name)
+    write_answers(lambda: live.current()[0], file, sys.stdout)

@@ -23,10 +23,11 @@ FAR_DEVIATIONS = 50.0
 class LocalData:
     """One device's rows for one training session."""
 
-    def __init__(self, training: Table, held_out: Table, in_blocks: bool) -> None:
+    def __init__(self, table: Table, held: NDArray[np.bool_], in_blocks: bool) -> None:
+        self.table, self.held = table, held
         self._in_blocks = in_blocks
-        self._training = training
-        self._held_out = held_out
+        self._training = table.subset(~held)
+        self._held_out = table.subset(held)
         self._survey: Survey | None = None
         self._training_rows: dict[Schema, Rows] = {}
         self._held_out_rows: dict[Schema, Rows] = {}
@@ -92,7 +93,7 @@ def hold_out(table: Table, options: DataOptions = DEFAULT_OPTIONS) -> LocalData:
             else:
                 held[part] = in_block(table.places[table.positions[part]], share)
     held[:1] = False  # Even a device with one row has something to train on.
-    return LocalData(table.subset(~held), table.subset(held), rule != "random")
+    return LocalData(table, held, rule != "random")
 
 
 def _lots(values: Floats, ordinals: NDArray[Any]) -> NDArray[Any]:

@@ -31,8 +31,9 @@ from edgefed_server.daemon.overview import Overview
 from edgefed_server.daemon.queue import RunQueue
 from edgefed_server.damage import DamagedStateError, findings
 from edgefed_server.dashboard import add_dashboard
-from edgefed_server.events import Event
+from edgefed_server.events import Event, Finished
 from edgefed_server.fleet import enrolment
+from edgefed_server.fleet.deliveries import Deliveries
 from edgefed_server.fleet.grid import FleetGrid
 from edgefed_server.fleet.links import Links
 from edgefed_server.fleet.port import dismiss_unwelcome, fleet_app, tls_context
@@ -51,6 +52,8 @@ _RECHECK_S = 10.0
 _SIGHTINGS_S = 300.0
 _RETURN_S = 12.0
 """A little over an agent's longest pause between attempts to connect."""
+_DELIVERY_S = 10.0
+"""How long the end of a training session waits for the agents to have what it published."""
 _FEW_STRANGERS = 64
 """Agents and commands prove who they are at once. On the model port, all stay strangers."""
 
@@ -65,6 +68,7 @@ class Daemon:
         broker = state.config.mqtt
         self._mqtt = MqttSink(broker, self._registry, state.fingerprint()) if broker else None
         self._links = Links(self._mqtt.device) if self._mqtt else Links()
+        self._deliveries = Deliveries(self._registry, self._links)
         self._history = History(state.store)
         self._overview = Overview(state, self._history, self._polls, self._links, self._registry)
         self._recorded: tuple[float, set[str]] = (time.monotonic(), set())
@@ -72,6 +76,7 @@ class Daemon:
 
     async def serve(self) -> NoReturn:
         loop, ending = asyncio.get_running_loop(), asyncio.Event()
+        self._loop = loop
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, ending.set)
         runner = JobRunner(self._state, self._registry, self._toolchain)
@@ -127,6 +132,10 @@ class Daemon:
         log.info("the dashboard is at %s/", config.admin_url)
 
     def _watch(self, event: Event | RunStatus) -> None:
+        if isinstance(event, Finished):
+            delivered = self._deliveries.settle(_DELIVERY_S)
+            with suppress(OSError):  # The housekeeping reports it.
+                asyncio.run_coroutine_threadsafe(delivered, self._loop).result()
         if not isinstance(event, RunStatus):
             self._overview.watch(event)
             if self._mqtt:
@@ -160,6 +169,7 @@ class Daemon:
         while not self._superseded():
             for failure, chore in chores.items():
                 await self._attempt(failure, asyncio.to_thread(chore))
+            await self._attempt("live models cannot be sent", self._deliveries.look())
             if time.monotonic() - self._rechecked > _RECHECK_S:  # In case `revoke` was cut off.
                 self._rechecked = time.monotonic()
                 await self._attempt(

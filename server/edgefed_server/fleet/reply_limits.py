@@ -17,17 +17,23 @@ class Limit(NamedTuple):
 
 _SPARE = Limit(2**20, 10_000)
 """For usage figures, warnings and the names of fields."""
+_NAMES = MAX_COLUMNS + MAX_CLASSES
+_SURVEY = Limit(_NAMES * (4 * MAX_NAME_CHARACTERS + 20 * 9), _NAMES * 21)
+"""A name in UTF-8, and a score of figures about it, for each column and class."""
+_SCORE = Limit(12 * MAX_CLASSES**2, 4 * MAX_CLASSES**2)
+"""Three numbers in an array, for each cell of the confusion matrix."""
 
 
 def limit_of(message_type: str, request_bytes: int) -> Limit:
     match message_type:
         case messages.SurveyRequest.message_type:
-            # A name in UTF-8, and a score of figures about it, for each column and class.
-            names = MAX_COLUMNS + MAX_CLASSES
-            needed = Limit(names * (4 * MAX_NAME_CHARACTERS + 20 * 9), names * 21)
+            needed = _SURVEY
         case messages.EvaluateRequest.message_type | messages.ScoreRequest.message_type:
-            # Three numbers in an array, for each cell of the confusion matrix.
-            needed = Limit(12 * MAX_CLASSES**2, 4 * MAX_CLASSES**2)
+            needed = _SCORE
+        case messages.ReviewRequest.message_type:
+            needed = Limit(2 * _SURVEY.bytes + _SCORE.bytes, 2 * _SURVEY.values + _SCORE.values)
+        case messages.ModelsRequest.message_type | messages.KeepRequest.message_type:
+            needed = Limit(0, 0)
         case messages.CalibrateRequest.message_type:
             # A range for each tensor, which takes at least 16 bytes of the file.
             needed = Limit(2 * request_bytes, request_bytes // 4)
