@@ -127,6 +127,10 @@ class ServerState:
         return self.path / "runs"
 
     @property
+    def evaluations_folder(self) -> Path:
+        return self.path / "evaluations"
+
+    @property
     def tls_path(self) -> Path:
         return self.path / TLS
 

@@ -6,6 +6,8 @@ import msgspec
 
 from edgefed_common.link.frames import Description
 from edgefed_common.settings import Settings
+from edgefed_common.wording import by_reason
+from edgefed_server.evaluations import Evaluation
 from edgefed_server.events import Event
 from edgefed_server.provider.polls import Poll
 from edgefed_server.records import ClientRecord
@@ -14,6 +16,7 @@ from edgefed_server.registry.versions import HeldBack
 
 STATUS_FORMAT = 1
 
+JobKind = Literal["train", "compare", "evaluate"]
 RunState = Literal["queued", "running", "cancelled", "failed"] | Ending
 """A run is `cancelled` if it was taken off the queue, has `failed` if it left no result, and is
 `aborted` if it ended early with one."""
@@ -41,10 +44,14 @@ class DeviceStatus(msgspec.Struct, frozen=True, kw_only=True):
     """For how long the server has been waiting for its answer."""
     link_ended: str | None = None
     """How its last link ended, if it has had one since the daemon started."""
+    models: dict[str, int] = {}
+    """The live versions that it was last seen to hold, since the daemon started."""
+    lacks: dict[str, str] = {}
+    """For each other model, why it has not got the live version."""
 
     @property
     def troubles(self) -> list[str]:
-        """Why it takes no part, with the present cause first."""
+        """Why it takes no part, with the present cause first, and why it lacks live models."""
         left_out = [f"Left out: {self.left_out}"] if self.left_out else []
         if self.revoked:
             return []
@@ -56,16 +63,18 @@ class DeviceStatus(msgspec.Struct, frozen=True, kw_only=True):
                 *left_out,
             ]
         failure = self.last_round and self.last_round.reason
-        return left_out or ([f"Failed in its last round: {failure}"] if failure else [])
+        failed = [f"Failed in its last round: {failure}"] if failure else []
+        lacking = [f"Lacks the live version of {text}" for text in by_reason(self.lacks)]
+        return [*(left_out or failed), *lacking]
 
 
 class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
     id: int
-    kind: Literal["train", "compare"] = "train"
+    kind: JobKind = "train"
     state: RunState = "queued"
     folder: str
     name: str | None = None
-    """The model that it publishes as."""
+    """The model that it publishes as, or evaluates."""
     scheduled: bool = False
     submitted: float
     started: float | None = None
@@ -96,6 +105,7 @@ class ScheduleStatus(msgspec.Struct, frozen=True, kw_only=True):
     """Where its dated run folders go."""
     last: RunStatus | None
     """The latest of its runs that is over."""
+    kind: JobKind = "train"
 
 
 class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -126,6 +136,10 @@ class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
     past: list[RunStatus]
     """The newest first."""
     schedules: list[ScheduleStatus]
+    evaluating: list[str] = []
+    """The models whose evaluation is queued or under way. Evaluations are not among the runs."""
+    evaluations: dict[str, Evaluation] = {}
+    """Each model's latest, with only the features that have drifted."""
 
     def is_silent(self, poll: Poll) -> bool:
         return poll.seen < self.now - self.quiet_after_s

@@ -17,7 +17,8 @@ from edgefed_server.fleet.enrolment import hashed
 from edgefed_server.fleet.links import Links
 from edgefed_server.fleet.port import dismiss_unwelcome
 from edgefed_server.listener import welcome
-from edgefed_server.registry.catalog import check_name
+from edgefed_server.monitoring import check_privacy
+from edgefed_server.registry.catalog import Catalog, check_name
 from edgefed_server.run_folder import RunFolder
 from edgefed_server.state import ServerState
 from edgefed_server.status import RunStatus, ServerStatus
@@ -35,12 +36,12 @@ def add_admin_calls(
     status: Callable[[], ServerStatus],
 ) -> None:
     def submit(job: Job) -> RunStatus:
-        _check(job)
+        _check(job, state)
         return queue.submit(job)
 
     def schedule(new: Schedule) -> bool:
         check_name(new.job.name or "")
-        _check(msgspec.structs.replace(new.job, overwrite=True))
+        _check(msgspec.structs.replace(new.job, overwrite=True), state)
         return schedules.add(state.store, new)
 
     async def news(request: web.Request) -> object:
@@ -60,10 +61,13 @@ def add_admin_calls(
         app.router.add_route(method, f"/v1/{path}", _guarded(call, expected))
 
 
-def _check(job: Job) -> None:
+def _check(job: Job, state: ServerState) -> None:
     """With the daemon's own rights, which may not be the command's."""
     if job.name is not None:
         check_name(job.name)
+    if job.kind == "evaluate":
+        catalog, name = Catalog(state.models_folder), job.name or ""
+        check_privacy(catalog.version(name, catalog.known(name).live.version), job.settings)
     check_settings(job.settings)
     RunFolder(Path(job.out)).check_free(job.overwrite or job.kind != "train")
 

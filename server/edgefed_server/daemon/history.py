@@ -12,13 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError
-from edgefed_server.daemon.jobs import Job
+from edgefed_server.daemon.jobs import Job, schedule_key
 from edgefed_server.status import RunStatus
 from edgefed_server.store import Store
 
 log = logging.getLogger(__name__)
 
 _REMEMBERED = 100
+_EVALUATIONS_REMEMBERED = 10
 
 
 class RunEntry(msgspec.Struct, frozen=True):
@@ -51,10 +52,10 @@ class History:
     def get(self, run_id: int) -> RunEntry | None:
         return self._entries.get(run_id)
 
-    def last_scheduled(self) -> dict[str | None, RunStatus]:
-        """By name, the latest run of each schedule that is over, and was not cancelled."""
+    def last_scheduled(self) -> dict[str, RunStatus]:
+        """By `schedule_key`, each schedule's latest run that is over, and was not cancelled."""
         over = (e.run for e in self.entries() if e.run.over and e.run.state != "cancelled")
-        return {run.name: run for run in over if run.scheduled}
+        return {schedule_key(run.name, run.kind): run for run in over if run.scheduled}
 
     def next_id(self) -> int:
         return max(self._entries.copy(), default=0) + 1
@@ -88,9 +89,11 @@ class History:
         folders: Counter[str | None] = Counter()
         taken = {e.run.folder for e in self.entries() if not (e.run.scheduled and e.run.over)}
         latest = {run.id for run in self.last_scheduled().values()}
-        forgotten = []
-        for age, entry in enumerate(reversed(self.entries())):
-            run = entry.run
+        runs = [entry.run for entry in reversed(self.entries())]
+        # Evaluations can be frequent, and must not push training sessions out.
+        evaluations = [run for run in runs if run.kind == "evaluate" and run.over]
+        forgotten = [r.id for r in evaluations[_EVALUATIONS_REMEMBERED:] if r.id not in latest]
+        for age, run in enumerate(run for run in runs if run.kind != "evaluate"):
             if run.scheduled and run.folder not in taken and Path(run.folder).exists():
                 taken.add(run.folder)  # A run that was resumed has an entry for each time.
                 folders[run.name] += 1

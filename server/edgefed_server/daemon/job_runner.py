@@ -9,9 +9,11 @@ import msgspec
 
 from edgefed_common.toolchain import Toolchain
 from edgefed_server.daemon.history import RunEntry
+from edgefed_server.evaluations import save_evaluation
 from edgefed_server.events import Event, Notice
 from edgefed_server.fleet import enrolment
 from edgefed_server.fleet.grid import FleetGrid
+from edgefed_server.monitoring import evaluate_fleet
 from edgefed_server.privacy.ledger import Ledger
 from edgefed_server.publishing.publisher import GatedPublisher
 from edgefed_server.records import Summary
@@ -38,6 +40,10 @@ class JobRunner:
                 from edgefed_server.comparison import compare_fleet
 
                 compare_fleet(host, job.settings, folder.path)
+                return msgspec.structs.replace(entry.run, state="completed")
+            if job.kind == "evaluate" and job.name:
+                found = evaluate_fleet(host, self.registry, job.name, job.settings, job.rows)
+                save_evaluation(self.state.evaluations_folder / job.name, found)
                 return msgspec.structs.replace(entry.run, state="completed")
             if job.name is None:
                 return _ended(entry.run, self._train(entry, host, folder), None)

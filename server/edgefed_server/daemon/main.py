@@ -70,7 +70,9 @@ class Daemon:
         self._links = Links(self._mqtt.device) if self._mqtt else Links()
         self._deliveries = Deliveries(self._registry, self._links)
         self._history = History(state.store)
-        self._overview = Overview(state, self._history, self._polls, self._links, self._registry)
+        self._overview = Overview(
+            state, self._history, self._polls, self._links, self._registry, self._deliveries
+        )
         self._recorded: tuple[float, set[str]] = (time.monotonic(), set())
         self._rechecked = time.monotonic()
 
@@ -140,7 +142,7 @@ class Daemon:
             self._overview.watch(event)
             if self._mqtt:
                 self._mqtt.tell(event)
-        elif self._mqtt and event.state == "failed":
+        elif self._mqtt and event.state == "failed" and event.kind != "evaluate":
             self._mqtt.failed(event.reason or "")
 
     async def _start(self, queue: RunQueue) -> None:

@@ -13,6 +13,7 @@ from edgefed_common.settings import Settings
 from edgefed_server.daemon import schedules
 from edgefed_server.daemon.health import Health
 from edgefed_server.daemon.history import History
+from edgefed_server.evaluations import evaluated, outline
 from edgefed_server.events import Event, LeftOut, RoundDone
 from edgefed_server.fleet import enrolment
 from edgefed_server.provider.polls import PollRecord
@@ -24,6 +25,7 @@ from edgefed_server.status import DeviceStatus, RunStatus, ScheduleStatus, Serve
 
 if TYPE_CHECKING:
     from edgefed_server.daemon.queue import Journal
+    from edgefed_server.fleet.deliveries import Deliveries
     from edgefed_server.fleet.links import Links
 
 _PAST_RUNS = 20
@@ -40,11 +42,13 @@ class Overview:
         polls: PollRecord,
         links: "Links | None" = None,
         registry: Registry | None = None,
+        deliveries: "Deliveries | None" = None,
     ) -> None:
         self.troubles: dict[str, str] = {}
         """Why each of the daemon's chores failed, until it next succeeds."""
         self._state, self._history, self._polls, self._links = state, history, polls, links
         self._health = Health(state, registry)
+        self._holders = deliveries.holders if deliveries else {}
         self._started = time.time()
         self._version = version("edgefed")
         self._last_round: dict[str, ClientRecord] = {}
@@ -67,12 +71,19 @@ class Overview:
             self._just_left_out.clear()
 
     def status(self, journal: "Journal | None" = None) -> ServerStatus:
-        runs = [entry.run for entry in self._history.entries()]
+        jobs = [entry.run for entry in self._history.entries()]
+        runs = [run for run in jobs if run.kind != "evaluate"]
         faults, devices, planned = list(self.troubles.copy().values()), [], []
         try:
             devices, planned = self._devices(), schedules.listing(self._state.store, self._history)
         except EdgefedError as error:
             faults.append(str(error))
+        latest = {}
+        for folder in evaluated(self._state.evaluations_folder):
+            try:
+                latest[folder.name] = outline(folder)
+            except (EdgefedError, OSError) as error:
+                faults.append(str(error))
         faults += self._health.faults(Path(schedule.folder) for schedule in planned)
         faults = list(map(self._state.for_this_folder, dict.fromkeys(faults)))
         held_back = self._held_back(runs)
@@ -96,6 +107,8 @@ class Overview:
             queued=[run for run in runs if run.state == "queued"],
             past=[run for run in reversed(runs) if run.over][:_PAST_RUNS],
             schedules=planned,
+            evaluating=[r.name for r in jobs if r.kind == "evaluate" and r.name and not r.over],
+            evaluations=latest,
         )
 
     def _held_back(self, runs: list[RunStatus]) -> dict[str, HeldBack]:
@@ -119,6 +132,7 @@ class Overview:
         for device in enrolment.enrolled(self._state.store):
             name, link = device.name, online.get(device.name)
             last_seen, description = sightings.get(name, (device.last_seen, device.description))
+            holder = self._holders.get(name)
             asked = link.awaited_since if link else None
             silent = not link and (last_seen or device.joined) < quiet_since
             listed.append(
@@ -137,6 +151,8 @@ class Overview:
                     epsilon=epsilons.get(name),
                     awaited_s=time.time() - asked if asked else None,
                     link_ended=self._links.causes_of_leaving.get(name) if self._links else None,
+                    models=holder.versions if holder else {},
+                    lacks=holder.lacking if holder else {},
                 )
             )
         return listed
@@ -152,7 +168,8 @@ def _problems(
     devices: list[DeviceStatus], planned: list[ScheduleStatus], held_back: dict[str, HeldBack]
 ) -> Iterator[str]:
     for schedule in planned:
-        run, subject = schedule.last, f"the last scheduled run of {schedule.name}"
+        what = "evaluation" if schedule.kind == "evaluate" else "run"
+        run, subject = schedule.last, f"the last scheduled {what} of {schedule.name}"
         if run and run.state in ("failed", "aborted"):
             yield f"{subject} {'failed' if run.state == 'failed' else 'was aborted'}: {run.reason}"
     for name, held in held_back.items():

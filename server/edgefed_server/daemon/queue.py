@@ -80,6 +80,7 @@ class RunQueue:
         self._changed = threading.Condition()
         self._running: tuple[int, FleetGrid] | None = None
         self._journals: dict[int, Journal] = {}
+        self._latest: Journal | None = None
         for entry in history.entries():
             if entry.run.state == "running":
                 history.update(entry.with_run(state="queued"))
@@ -89,7 +90,8 @@ class RunQueue:
 
     def submit(self, job: Job, *, scheduled: bool = False, begun: bool = False) -> RunStatus:
         with self._changed:
-            if any(entry.run.folder == job.out for entry in self._unfinished()):
+            taken = any(entry.run.folder == job.out for entry in self._unfinished())
+            if taken and job.kind != "evaluate":  # Evaluations just replace one another.
                 raise InputError(
                     f"a training session is already writing to {job.out}; choose another --out, "
                     f"or follow that one with `edgefed server resume {job.out}`"
@@ -151,7 +153,8 @@ class RunQueue:
         return News(entry.run, ahead, events, cursor)
 
     def latest_journal(self) -> Journal | None:
-        return next(reversed(self._journals.copy().values()), None)
+        """An evaluation tells nothing, and leaves the last training session on show."""
+        return self._latest
 
     def _unfinished(self) -> list[RunEntry]:
         return [entry for entry in self._history.entries() if not entry.run.over]
@@ -166,6 +169,7 @@ class RunQueue:
                 self._running = entry.run.id, grid
                 kept = list(self._journals.items())[1 - _JOURNALS_KEPT :]
                 self._journals = dict([*kept, (entry.run.id, journal)])
+                self._latest = self._latest if entry.job.kind == "evaluate" else journal
                 self._history.update(entry)
             log.info("run %d started: %s", entry.run.id, entry.run.folder)
             run = replace(self._attempt(entry, grid, journal), ended=time.time())

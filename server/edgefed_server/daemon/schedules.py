@@ -1,8 +1,8 @@
-"""Training sessions that recur. A model's name has at most one schedule."""
+"""Training sessions and evaluations that recur."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,14 +10,15 @@ import msgspec
 
 from edgefed_common.errors import InputError, suggestion
 from edgefed_server.daemon.history import History
-from edgefed_server.daemon.jobs import Job, Schedule
-from edgefed_server.status import ScheduleStatus
+from edgefed_server.daemon.jobs import Job, Schedule, schedule_key
+from edgefed_server.status import JobKind, ScheduleStatus
 from edgefed_server.store import Store
 
 
 def add(store: Store, schedule: Schedule) -> bool:
     """Store a schedule, which is due at once. Returns whether it replaces another."""
-    name, job = schedule.job.name, msgspec.json.encode(schedule.job).decode()
+    name = schedule_key(schedule.job.name, schedule.job.kind)
+    job = msgspec.json.encode(schedule.job).decode()
     with store.writing() as database:
         replaced = database.execute("DELETE FROM schedules WHERE name = ?", (name,)).rowcount
         database.execute(
@@ -26,18 +27,25 @@ def add(store: Store, schedule: Schedule) -> bool:
     return bool(replaced)
 
 
-def remove(store: Store, name: str) -> None:
+def remove(store: Store, name: str, kinds: Sequence[JobKind] = ("train",)) -> JobKind:
+    """Remove the model's schedule of the first of these kinds that it has."""
     with store.writing() as database:
-        if not database.execute("DELETE FROM schedules WHERE name = ?", (name,)).rowcount:
-            known = [row["name"] for row in database.execute("SELECT name FROM schedules")]
-            raise InputError(f"there is no schedule for {name!r}{suggestion(name, known)}")
+        for kind in kinds:
+            key = schedule_key(name, kind)
+            if database.execute("DELETE FROM schedules WHERE name = ?", (key,)).rowcount:
+                return kind
+        keys = database.execute("SELECT name FROM schedules")
+        others = {row["name"].partition(":")[0] for row in keys} - {name}
+    what = "schedule" if "train" in kinds else "schedule of evaluations"
+    raise InputError(f"there is no {what} for {name!r}{suggestion(name, others)}")
 
 
 def listing(store: Store, history: History) -> list[ScheduleStatus]:
     last = history.last_scheduled()
     return [
         ScheduleStatus(
-            name=name,
+            name=schedule.job.name or name,
+            kind=schedule.job.kind,
             every_s=schedule.every_s,
             due=due,
             folder=schedule.job.out,
@@ -55,7 +63,8 @@ def next_due(due: float, every_s: float, now: float) -> float:
 def start_due(store: Store, history: History, submit: Callable[[Job], object]) -> None:
     """Queue each schedule that is due, unless its last run is still queued or running."""
     now = time.time()
-    busy = {e.run.name for e in history.entries() if e.run.scheduled and not e.run.over}
+    runs = (entry.run for entry in history.entries())
+    busy = {schedule_key(run.name, run.kind) for run in runs if run.scheduled and not run.over}
     for name, schedule, due in _stored(store):
         clock_went_back = due > now + 2 * schedule.every_s
         if (due <= now or clock_went_back) and name not in busy:
@@ -68,6 +77,8 @@ def start_due(store: Store, history: History, submit: Callable[[Job], object]) -
 
 
 def _occurrence(job: Job, now: float, number: int) -> Job:
+    if job.kind == "evaluate":
+        return job
     folder = Path(job.out) / f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H%M%SZ}-{number}"
     # With one seed for ever, a partial sample would pick the same devices in every run.
     settings = msgspec.structs.replace(job.settings, seed=(job.settings.seed + number) % 2**32)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 
+from edgefed_common.tasks import leading
 from edgefed_server.dashboard.snapshot import Snapshot
 from edgefed_server.status import RunStatus
 
@@ -17,7 +18,7 @@ class _Collector:
     snapshot: Snapshot
 
     def collect(self) -> Iterator[Metric]:
-        for gauges in (_server, _devices, _session, _models):
+        for gauges in (_server, _devices, _session, _models, _evaluations):
             yield from gauges(self.snapshot)
 
 
@@ -45,7 +46,11 @@ def _server(snapshot: Snapshot) -> Iterator[Metric]:
     yield _gauge(
         "schedule_last_success",
         "1 if the schedule's last run published a model.",
-        (({"model": one.name}, _published(one.last)) for one in status.schedules),
+        (
+            ({"model": one.name}, _published(one.last))
+            for one in status.schedules
+            if one.kind == "train"
+        ),
     )
 
 
@@ -66,6 +71,15 @@ def _devices(snapshot: Snapshot) -> Iterator[Metric]:
         "device_answer_seconds",
         "How long the server waited for the device in its last round.",
         ((labels, getattr(one.last_round, "answer_seconds", None)) for labels, one in devices),
+    )
+    yield _gauge(
+        "device_model_version",
+        "The live version that the agent was last seen to hold.",
+        (
+            (labels | {"model": model}, version)
+            for labels, one in devices
+            for model, version in one.models.items()
+        ),
     )
     for name, field, factor, meaning in (
         ("cpu_seconds", "cpu_seconds", 1, "CPU time"),
@@ -124,4 +138,51 @@ def _models(snapshot: Snapshot) -> Iterator[Metric]:
             for model in snapshot.models
             for version, number in model.esp32s.items()
         ),
+    )
+
+
+def _evaluations(snapshot: Snapshot) -> Iterator[Metric]:
+    latest = [({"model": name}, one) for name, one in snapshot.status.evaluations.items()]
+    devices = [
+        (labels | {"device": name}, device)
+        for labels, one in latest
+        for name, device in one.devices.items()
+    ]
+    yield _gauge(
+        "evaluation_timestamp_seconds",
+        "When the model was last evaluated.",
+        ((labels, one.time) for labels, one in latest),
+    )
+    yield _gauge(
+        "evaluation_version",
+        "The version that was evaluated.",
+        ((labels, one.version) for labels, one in latest),
+    )
+    yield _gauge(
+        "evaluation_score",
+        "How it did on all devices' newest rows.",
+        (
+            (labels | {"measure": figure.measure.key}, figure.value)
+            for labels, one in latest
+            for figure in (one.score.figures() if one.score else ())
+        ),
+    )
+    yield _gauge(
+        "evaluation_device_score",
+        "How it did on one device's newest rows.",
+        (
+            (labels | {"measure": figure.measure.key}, figure.value)
+            for labels, device in devices
+            if (figure := leading(device.score))
+        ),
+    )
+    yield _gauge(
+        "evaluation_drifted_features",
+        "How many of the device's features have drifted.",
+        ((labels, len(device.drifted)) for labels, device in devices),
+    )
+    yield _gauge(
+        "evaluation_drift",
+        "1 for each feature that has drifted on a device.",
+        ((labels | {"feature": name}, 1) for labels, device in devices for name in device.drifted),
     )

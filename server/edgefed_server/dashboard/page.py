@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 
+from edgefed_common.tasks import leading
 from edgefed_server.dashboard.reports import why_no_report
 from edgefed_server.dashboard.snapshot import Snapshot
 from edgefed_server.report.curves import learning_curves
@@ -15,6 +16,7 @@ from edgefed_server.state import ServerState
 from edgefed_server.status import RunStatus
 
 _MOST_ESP32S_SHOWN = 200
+_MOST_EVALUATED_SHOWN = 50
 
 
 def render_dashboard(snapshot: Snapshot, state: ServerState) -> str:
@@ -53,6 +55,8 @@ def render_dashboard(snapshot: Snapshot, state: ServerState) -> str:
             polls=polls,
             silent=sum(map(status.is_silent, polls)),
             most_polls=_MOST_ESP32S_SHOWN,
+            most_evaluated=_MOST_EVALUATED_SHOWN,
+            leading=leading,
             script=_script(),
         )
     )

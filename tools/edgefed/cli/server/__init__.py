@@ -27,6 +27,7 @@ _COMMANDS = {
     "schedules": ("status:schedules", "List the schedules."),
     "unschedule": ("status:unschedule", "Remove a schedule."),
     "compare": ("compare:compare", "Time a training step on every device, by type of device."),
+    "evaluate": ("evaluate:evaluate", "Score a live model on the newest rows, and find drift."),
     "publish": ("models:publish", "Publish a run's model."),
     "models": ("models:models", "List the published models."),
     "rollback": ("models:rollback", "Serve a model's earlier version again."),

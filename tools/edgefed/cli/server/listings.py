@@ -7,8 +7,9 @@ import click
 
 from edgefed.cli.server.times import span
 from edgefed_common.tasks import leading
-from edgefed_common.wording import aligned, listed, plural
+from edgefed_common.wording import aligned, by_reason, listed, plural, quoted
 from edgefed_server.daemon.client import Admin, NotRunningError
+from edgefed_server.evaluations import Evaluation
 from edgefed_server.events import RoundDone, Started, Waiting
 from edgefed_server.state import ServerState
 from edgefed_server.status import DeviceStatus, RunStatus, ServerStatus
@@ -46,6 +47,15 @@ def status_text(status: ServerStatus) -> str:
     lines += [f"Queued: {run.folder}" for run in status.queued]
     if not status.running and not status.queued:
         lines.append("No training session is in progress")
+    if status.evaluating:
+        lines.append(f"Evaluating: {listed(status.evaluating)}")
+    for found in status.evaluations.values():
+        lines += ["", f"Evaluated {_ago(status, found.time)}: {_verdict(found)}"]
+        lines += [f"  Caution: {text}" for text in found.cautions[:_NAMES_SHOWN]]
+        for name in found.drifting()[:_NAMES_SHOWN]:
+            lines.append(f"  Drift on {name}: {quoted(found.devices[name].drifted)}")
+        if more := found.drifting()[_NAMES_SHOWN:]:
+            lines.append(f"  Drift on {plural(len(more), 'more device')}")
     if status.schedules:
         lines += ["", schedules_text(status)]
     if status.past:
@@ -55,6 +65,39 @@ def status_text(status: ServerStatus) -> str:
             for run in status.past[:_RECENT_RUNS]
         ]
     return "\n".join(lines)
+
+
+def evaluation_text(found: Evaluation) -> str:
+    rows = [
+        (
+            name,
+            f"{device.rows:,}",
+            f"{device.score.rows if device.score else 0:,} {'new' if device.new else 'held out'}",
+            leading(device.score) or "",
+            quoted(device.drifted),
+        )
+        for name, device in found.devices.items()
+    ]
+    drift = [
+        f"{name}: {feature.name!r} {feature.drift}"
+        for name, device in found.devices.items()
+        for feature in device.features
+        if feature.drift
+    ]
+    notes = [
+        *(f"Caution: {text}" for text in found.cautions),
+        *(f"Left out: {text}" for text in by_reason(found.left_out)),
+    ]
+    table = aligned([("device", "rows", "scored", "score", "drifted"), *rows])
+    parts = (_verdict(found), table, "\n".join(drift) or "No drift", "\n".join(notes))
+    return "\n\n".join(filter(None, parts))
+
+
+def _verdict(found: Evaluation) -> str:
+    devices, figure = plural(len(found.devices), "device"), leading(found.score) or "no score"
+    text = f"{found.model} version {found.version} on {devices}, {figure}"
+    before = leading(found.published_score)
+    return f"{text}, against {before.text()} when published" if before else text
 
 
 def outcome(run: RunStatus) -> str:
@@ -73,7 +116,7 @@ def outcome(run: RunStatus) -> str:
 def schedules_text(status: ServerStatus) -> str:
     rows = [
         (
-            schedule.name,
+            schedule.name + " (evaluation)" * (schedule.kind == "evaluate"),
             span(schedule.every_s),
             f"in {span(schedule.due - status.now)}" if schedule.due > status.now else "now",
             schedule.folder,
@@ -104,6 +147,7 @@ def _device_tables(status: ServerStatus) -> Iterator[str]:
             "edgefed",
             epsilon,
             "answer time",
+            "models" if any(d.models for d in status.devices) else "",
             "",
         )
         yield aligned([heading, *(_device_row(status, device) for device in status.devices)])
@@ -134,6 +178,7 @@ def _device_row(status: ServerStatus, device: DeviceStatus) -> tuple[str, ...]:
         device.description.version,
         f"{device.epsilon:.3g}" if device.epsilon else "",
         f"{answer_s:.2f} s" if answer_s else "",
+        listed([f"{name} {version}" for name, version in device.models.items()]),
         ". ".join(device.troubles),
     )
 

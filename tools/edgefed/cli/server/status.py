@@ -40,7 +40,7 @@ def status(as_json: bool, state_dir: Path | None) -> None:
 @json_option
 @state_dir_option
 def schedules(as_json: bool, state_dir: Path | None) -> None:
-    """List the schedules that `train --every` has stored."""
+    """List the schedules that `train --every` and `evaluate --every` have stored."""
     from edgefed.cli.server import listings
 
     status = listings.status_or_stored(state_dir)
@@ -53,11 +53,13 @@ def schedules(as_json: bool, state_dir: Path | None) -> None:
 
 @click.command()
 @click.argument("model")
+@click.option("--evaluation", is_flag=True, help="That of its evaluations, if it has both kinds.")
 @state_dir_option
-def unschedule(model: str, state_dir: Path | None) -> None:
+def unschedule(model: str, evaluation: bool, state_dir: Path | None) -> None:
     """Remove a model's schedule. Its run folders stay, and a run in progress goes on."""
     from edgefed_server.daemon.schedules import remove
     from edgefed_server.state import ServerState
 
-    remove(ServerState.open(state_dir).store, model)
-    click.echo(f"{model} is no longer scheduled")
+    store = ServerState.open(state_dir).store
+    kind = remove(store, model, ["evaluate"] if evaluation else ["train", "evaluate"])
+    click.echo(f"{'the evaluation of ' * (kind == 'evaluate')}{model} is no longer scheduled")
