@@ -4,12 +4,19 @@ from importlib.util import find_spec
 
 from edgefed_common.errors import EdgefedError
 
-_SERVER_MODULES = ("dp_accounting", "h5py", "jinja2", "keras", "paho", "tensorflow")
+_MODULES = {
+    "flower": ("flwr",),
+    "server": ("dp_accounting", "flwr", "h5py", "jinja2", "keras", "paho", "tensorflow"),
+}
 
 
 def require_server_extra() -> None:
-    if not all(map(find_spec, _SERVER_MODULES)):
+    require_extra("server")
+
+
+def require_extra(name: str) -> None:
+    if not all(map(find_spec, _MODULES[name])):
         raise EdgefedError(
-            "this needs edgefed's server extra, and only the agent is installed; "
-            "in a clone of edgefed, run: pip install '.[server]'"
+            f"this needs edgefed's {name} extra, which is not installed; "
+            f"in a clone of edgefed, run: pip install '.[{name}]'"
         )
