@@ -11,6 +11,7 @@ _BENCHMARKS = {
     "scale": "Memory and time of 1,000 simulated clients.",
     "budget": "Accuracy and time with slow devices: waited for, or on a time budget.",
     "data": "Memory and time of reading and training on a large file.",
+    "live": "One row through live_model, against a bare LiteRT call.",
     "fleet": "Memory of an agent and of the server, and the link's cost.",
     "connections": "1,000 agents on one server.",
     "strangers": "2,000 idle connections on each port during a training session.",
