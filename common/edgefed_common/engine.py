@@ -13,7 +13,8 @@ from edgefed_common.layout import Floats, Mask
 Labels = NDArray[np.int32]
 Targets = NDArray[Any]
 """What rows are to give: indices into the schema's classes, or `Table.targets` as scaled."""
-Positions = NDArray[np.int64]
+Positions = NDArray[np.intp]
+"""Not int64, which NumPy refuses as indices for `take`, `bincount` and `repeat` on a 32-bit Pi."""
 
 _CHUNK_ROWS = 2048
 _CALIBRATION_ROWS = 256
@@ -68,7 +69,7 @@ def chunks(rows: Rows, size: int = _CHUNK_ROWS) -> Iterator[tuple[Floats, Target
 def calibration_rows(rows: Rows) -> Floats:
     """An even spread of the rows, which is enough to find the int8 ranges."""
     spread = np.linspace(0, len(rows) - 1, min(len(rows), _CALIBRATION_ROWS))
-    return rows.take(spread.astype(np.int64))[0]
+    return rows.take(spread.astype(np.intp))[0]
 
 
 class Instructions(msgspec.Struct, frozen=True):

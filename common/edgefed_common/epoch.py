@@ -54,7 +54,7 @@ def epoch_chunks(
     row_values = math.prod(plan.row_shape) + plan.classes + rates.size
     chunk_rows = unit * max(_CHUNK_VALUES // (unit * row_values), 1)
     for start in range(0, len(rows), chunk_rows):
-        x, labels = rows.take(order[start : start + chunk_rows].astype(np.int64))
+        x, labels = rows.take(order[start : start + chunk_rows].astype(np.intp))
         row_weights = np.full(len(labels), 1 / plan.batch_size, np.float32)
         if instructions.class_weights is not None:
             row_weights *= np.array(instructions.class_weights, np.float32)[labels]
