@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 SERVICE = "edgefed-agent"
 SERVICE_FOLDER = Path("/var/lib") / SERVICE
+REFUSED_STATUS = 77
+"""EX_NOPERM. Under systemd it ends an agent that the server refuses, which is not restarted."""
 
 
 def state_folder(given: Path | None, private: bool = True) -> Path:

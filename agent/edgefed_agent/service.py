@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import edgefed_agent
 from edgefed_agent.config import Config, check_engine
-from edgefed_agent.home import SERVICE, SERVICE_FOLDER
+from edgefed_agent.home import REFUSED_STATUS, SERVICE, SERVICE_FOLDER
 from edgefed_agent.state import AgentState
 from edgefed_common import service_units
 from edgefed_common.data.formats.listing import find_files
@@ -32,19 +32,17 @@ class Account(NamedTuple):
 
 def agent_unit(program: Path, config: Config, gpu_groups: list[str]) -> str:
     keras = config.engine == "keras"
-    paths = [Path(data.path) for data in (config.data, *config.named.values())]
-    uses_tmp = any(
-        path.is_relative_to(tmp) for path in (program, *paths) for tmp in ("/tmp", "/var/tmp")
-    )
     service = {
         "User": SERVICE,
         "Group": SERVICE,
         "SupplementaryGroups": " ".join(gpu_groups) if keras else "",
         "StateDirectory": SERVICE,
-        "StateDirectoryMode": "0700",
+        # Applications pass through to the live models. All else in it is the service's alone.
+        "StateDirectoryMode": "0711",
         "WorkingDirectory": str(SERVICE_FOLDER),
         "UMask": "0077",
         "RestartSec": "30",
+        "RestartPreventExitStatus": str(REFUSED_STATUS),
         # The device has a job of its own. Training gets what is left, and is killed first.
         "Nice": "15",
         "CPUWeight": "20",
@@ -55,7 +53,12 @@ def agent_unit(program: Path, config: Config, gpu_groups: list[str]) -> str:
         "OOMScoreAdjust": "500",
         "ProtectSystem": "strict",
         "ProtectHome": "read-only",
-        "PrivateTmp": "no" if uses_tmp else "yes",
+        # A private /tmp would hide data that is there, or that a link or a later `configure` puts
+        # there. The real one is read-only like the rest, and temporary files go under /run.
+        "PrivateTmp": "no",
+        "RuntimeDirectory": SERVICE,
+        "RuntimeDirectoryMode": "0700",
+        "Environment": f"TMPDIR=/run/{SERVICE}",
         # A GPU is a device, and so may be what a power command reads.
         "PrivateDevices": "no" if keras or config.power.startswith("command:") else "yes",
     }
@@ -160,6 +163,20 @@ def _bring_state(source: AgentState, target: AgentState, account: Account) -> No
     os.chown(target.folder, account.uid, account.gid)
     for file in (source.model_file, source.joined_file):
         if file.exists():
-            write_atomically(target.folder / file.name, file.read_bytes(), private=True)
-            os.chown(target.folder / file.name, account.uid, account.gid, follow_symlinks=False)
+            _copy(file, target.folder / file.name, 0o600, account)
+    for folder, mode in ((source.trained, 0o700), (source.published.folder, 0o755)):
+        if folder.is_dir():
+            copy = target.folder / folder.name
+            if copy.is_symlink():  # Root must not write wherever the service's user points.
+                copy.unlink()
+            copy.mkdir(exist_ok=True)
+            copy.chmod(mode)
+            os.chown(copy, account.uid, account.gid, follow_symlinks=False)
+            for file in folder.glob("*.json"):
+                _copy(file, copy / file.name, mode & 0o666, account)
     log.info("copied the state from %s to %s", source.folder, target.folder)
+
+
+def _copy(file: Path, copy: Path, mode: int, account: Account) -> None:
+    write_atomically(copy, file.read_bytes(), private=True, mode=mode)
+    os.chown(copy, account.uid, account.gid, follow_symlinks=False)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -10,6 +11,9 @@ from pathlib import Path
 import pytest
 
 from edgefed.local.fleet import LocalFleet, wait_until
+from edgefed_agent.config import Config, DataSet
+from edgefed_agent.service import agent_unit
+from edgefed_common.data import DataOptions
 from edgefed_server.fleet import enrolment
 from tests.agent.samples import fingerprint, write_readings
 
@@ -123,6 +127,12 @@ def test_doctor_passes_a_sound_device_and_names_each_fault(fleet, tmp_path):
     assert found["data"].startswith("failed") and "configure --data" in found["data"]
     assert found["server"].startswith("failed") and "revoked" in found["server"]
     assert found["state"].startswith("warning") and "chmod 600" in found["state"]
+    assert found["runtime"].startswith("ok")
+
+    unit = agent_unit(Path("/bin/edgefed-agent"), Config(data=DataSet("", DataOptions())), [])
+    as_a_service = os.environ | {"NOTIFY_SOCKET": str(tmp_path / "nobody")}
+    refused = subprocess.run(fleet.agent_line("ill", "run"), env=as_a_service)
+    assert f"RestartPreventExitStatus={refused.returncode}\n" in unit and refused.returncode > 2
 
 
 def test_the_server_compares_devices_and_leaves_a_workload_for_others(fleet, tmp_path):

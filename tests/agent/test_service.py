@@ -10,11 +10,17 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from edgefed.cli.server import server
+from edgefed_agent.config import DataSet
+from edgefed_agent.holdings import Holdings
+from edgefed_agent.service import agent_unit
 from edgefed_agent.state import AgentState
 from edgefed_common import service_units
+from edgefed_common.data import DataOptions
 from edgefed_common.errors import InputError
+from edgefed_common.messages import Published
 from edgefed_common.schema import Schema
 from edgefed_server.config import ServerConfig
 from edgefed_server.state import ServerState
@@ -76,9 +82,13 @@ def test_the_agents_unit_is_valid_hardened_limited_and_enabled(agent, root):
     assert (unit["User"], unit["Restart"], unit["Type"]) == ("edgefed-agent", "always", "notify")
     assert (unit["CPUQuota"], unit["PrivateDevices"]) == ("200%", "yes")
     assert {"WatchdogSec", "MemoryMax", "Nice"} <= unit.keys()
-    assert unit["PrivateTmp"] == "no"  # It would hide this test's data.
     assert exposure(root / AGENT_UNIT) < 3.5
     assert (root / "etc/systemd/system/multi-user.target.wants/edgefed-agent.service").is_symlink()
+
+
+def test_the_unit_hides_no_data_that_is_put_in_tmp_later(state):
+    config = replace(state.joined().config, data=DataSet("/srv/link.csv", DataOptions()))
+    assert "PrivateTmp=yes" not in agent_unit(Path("/opt/edgefed-agent"), config, [])
 
 
 def test_the_keras_engine_may_reach_the_gpu(agent, root):
@@ -97,6 +107,17 @@ def test_the_state_comes_along_for_the_services_user_alone(agent, state, root):
     assert (brought.joined(), brought.model()) == (state.joined(), state.model())
     for path in (brought.folder, *brought.folder.iterdir()):
         assert (path.stat().st_uid, path.stat().st_mode & 0o077) == (service_uid(root), 0)
+
+
+def test_live_models_come_along_and_stay_readable_for_applications(agent, state, root):
+    schema = Schema(("a",), ("x", "y"), (0.0,), (1.0,), (1,))
+    Holdings(state).keep_live(Published("pump", 3, "", schema, b"a model", ()))
+    agent("install-service", "--root", root)
+    brought = AgentState(root / "var/lib/edgefed-agent").published
+    assert (brought.read("pump").version, brought.options().label) == (3, "mode")
+    for path in (brought.folder, *brought.folder.iterdir()):
+        assert (path.stat().st_uid, path.stat().st_mode & 0o026) == (service_uid(root), 0o004)
+    assert verified(root / AGENT_UNIT)["StateDirectoryMode"] == "0711"
 
 
 def test_installing_again_keeps_the_services_settings_until_a_new_join(agent, state, root):

@@ -1,5 +1,6 @@
 """`edgefed-agent run`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,15 @@ def run(work: dict[str, Any], state_dir: Path | None) -> None:
     """
     from msgspec.structs import replace
 
+    from edgefed_agent.home import REFUSED_STATUS
+    from edgefed_agent.link import RefusedError
     from edgefed_agent.main import run_agent
 
     state = own_state(state_dir)
     joined = state.joined()
-    run_agent(state, replace(joined, config=replace(joined.config, **work)))
+    try:
+        run_agent(state, replace(joined, config=replace(joined.config, **work)))
+    except RefusedError as refusal:
+        if "NOTIFY_SOCKET" in os.environ:  # Elsewhere, scripts expect status 1.
+            refusal.exit_status = REFUSED_STATUS
+        raise
