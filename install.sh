@@ -48,6 +48,10 @@ find_system() {
     aarch64/32) newest=11 personality=linux32 ;; # pip then sees a 32-bit machine.
     *) fail "there is no LiteRT for $bits-bit $machine; see the systems in docs/devices.md" ;;
     esac
+    glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null) || glibc=''
+    case $machine/${glibc#glibc } in
+    aarch64/2.2[0-9] | aarch64/2.3[0-3]) newest=11 ;; # There, only tflite-runtime loads.
+    esac
     [ "$bits" = 64 ] || [ -z "$extras" ] || fail "--keras needs a 64-bit system" 2
     say "system: $bits-bit, on a kernel for $machine"
 }
@@ -111,6 +115,19 @@ pip_install() {
         fail "pip failed, for the reason above; see the systems in docs/devices.md"
 }
 
+trains() { "$venv/bin/python" -P -m edgefed_agent.trial; }
+
+# LiteRT's wheel installs on glibc 2.27, and loads only on 2.34. Its predecessor's wheel is the
+# other way round, so pip takes that one only when it is told the platform.
+use_older_runtime() {
+    say "trying tflite-runtime, which serves older systems"
+    "$venv/bin/python" -m pip uninstall --quiet --yes ai-edge-litert ml-dtypes >&2
+    pip_install 'numpy<2'
+    packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+    pip_install --no-deps --upgrade --target "$packages" --platform "manylinux_2_34_$machine" \
+        --platform "manylinux2014_$machine" tflite-runtime==2.14.0
+}
+
 read_options "$@"
 find_system
 find_package
@@ -133,8 +150,8 @@ fi
 pip_install "$package$extras"
 # pip passes over a wheel whose version is already there, even if its content differs.
 [ -z "$wheels" ] || pip_install --quiet --force-reinstall --no-deps "$package"
-"$venv/bin/python" -c 'import edgefed_agent.main' ||
-    fail "the agent does not start, for the reason above; see docs/devices.md"
+trains || { [ "$bits" = 64 ] && [ -z "$extras" ] && use_older_runtime && trains; } ||
+    fail "the agent cannot train here, for the reason above; see docs/devices.md"
 
 program=$venv/bin/edgefed-agent
 if [ -n "$link" ]; then

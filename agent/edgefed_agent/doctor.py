@@ -1,6 +1,5 @@
 """Checks of all that an agent needs. Each one that fails names its fix."""
 
-import importlib
 import os
 import platform
 import shutil
@@ -9,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Literal
 
 import msgspec
@@ -22,6 +20,7 @@ from edgefed_agent.data_sets import cautions, describe, try_reading
 from edgefed_agent.meters import power_source
 from edgefed_agent.meters.temperature import Thermometer
 from edgefed_agent.state import AgentState, Joined
+from edgefed_agent.trial import Outcome
 from edgefed_common.errors import EdgefedError
 
 Status = Literal["ok", "warning", "failed"]
@@ -37,9 +36,9 @@ class Finding(msgspec.Struct, frozen=True):
     text: str
 
 
-def examine(state: AgentState) -> Iterator[Finding]:
+def examine(state: AgentState, trial: Outcome) -> Iterator[Finding]:
     yield _finding("platform", _platform)
-    yield _finding("runtime", _runtime)
+    yield Finding("runtime", "ok" if trial.works else "failed", trial.text)
     yield (membership := _finding("state", partial(_state, state)))
     if membership.status == "failed":
         return
@@ -65,20 +64,9 @@ def _finding(name: str, check: Callable[[], Verdict]) -> Finding:
 def _platform() -> Verdict:
     bits = 8 * struct.calcsize("P")  # A Pi 4 with a 32-bit system still calls itself aarch64.
     return "ok", (
-        f"{board_name()}, {bits}-bit {platform.machine()}, Python {platform.python_version()}, "
-        f"edgefed {version('edgefed')}"
+        f"{board_name()}, {bits}-bit {platform.machine()}, {' '.join(platform.libc_ver())}, "
+        f"Python {platform.python_version()}, edgefed {version('edgefed')}"
     )
-
-
-def _runtime() -> Verdict:
-    try:
-        importlib.import_module("edgefed_common.litert")
-    except ImportError as error:
-        return "failed", (
-            f"LiteRT does not load ({error}); run install.sh, which picks the one for this system"
-        )
-    package = "ai-edge-litert" if find_spec("ai_edge_litert") else "tflite-runtime"
-    return "ok", f"{package} {version(package)}, NumPy {version('numpy')}"
 
 
 def _state(state: AgentState) -> Verdict:

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from edgefed_agent.bench import GeneratedRows, measure
-from edgefed_agent.cli.bench import BUILT_IN
 from edgefed_agent.engines import Engines
 from edgefed_agent.meters import Meter
+from edgefed_agent.trial import BUILT_IN_WORKLOAD
 from edgefed_common.engine import CancelledError
 from edgefed_common.errors import InputError
 from edgefed_common.messages import BenchReply, Usage
@@ -20,7 +20,7 @@ from edgefed_server.comparison.folder import ComparisonFolder
 from edgefed_server.comparison.groups import by_workload
 from edgefed_server.comparison.picture import draw_comparison
 
-WORKLOAD = Workload.read(BUILT_IN)
+WORKLOAD = Workload.read(BUILT_IN_WORKLOAD)
 PLAN = Plan.from_bytes(WORKLOAD.plan)
 
 
@@ -71,7 +71,7 @@ def test_a_benchmark_that_nobody_waits_for_ends():
     [
         (b"", "not a workload"),
         (b"current,mode\n1,idle\n", "not a workload"),
-        (BUILT_IN.read_bytes()[:-3], "damaged or cut short"),
+        (BUILT_IN_WORKLOAD.read_bytes()[:-3], "damaged or cut short"),
         (b"EFWORK\1\0" + zlib.compress(b"something else"), "damaged or cut short"),
         (b"EFWORK\2\0", "newer edgefed"),
     ],

@@ -18,7 +18,9 @@ case "$1 $2" in
 sys.version_info = {version}; struct.calcsize = lambda _: {bits} // 8
 $2" ;;
 "-m venv") mkdir -p "$3/bin" && cp "$0" "$3/bin/python" && cp "$0" "$3/bin/pip" ;;
+"-P -m") [ ! -e {log}.broken ] || exit 1 ;;
 esac
+case "$*" in *tflite-runtime*) rm -f {log}.broken ;; esac
 echo "{version} ${{PERSONALITY:-native}} $*" >>{log}
 """
 
@@ -40,9 +42,10 @@ class System:
         )
         return self.program(name, text)
 
-    def stage(self, machine, bits, version):
+    def stage(self, machine, bits, version, glibc="2.36"):
         self.program("bin/uname", f"#!/bin/sh\necho {machine}")
-        self.program("bin/getconf", f"#!/bin/sh\necho {bits}")
+        getconf = f'#!/bin/sh\n[ "$1" = LONG_BIT ] && echo {bits} || echo glibc {glibc}'
+        self.program("bin/getconf", getconf)
         self.program("bin/linux32", '#!/bin/sh\nPERSONALITY=32-bit exec "$@"')
         self.python("bin/python3", version, bits)
         for name in ("cat", "cp", "dirname", "env", "gzip", "mkdir", "rm", "tar"):
@@ -77,7 +80,9 @@ def test_a_32_bit_system_on_a_64_bit_kernel_is_installed_as_32_bit(system):
     assert {line[:14] for line in system.installs()} == {"(3, 11) 32-bit"}
 
 
-@pytest.mark.parametrize("staged", [("aarch64", 64, (3, 6)), ("armv7l", 32, (3, 13))])
+@pytest.mark.parametrize(
+    "staged", [("aarch64", 64, (3, 6)), ("armv7l", 32, (3, 13)), ("aarch64", 64, (3, 12), "2.31")]
+)
 def test_python_3_11_is_supplied_once_where_the_systems_does_not_fit(system, staged):
     system.stage(*staged)
     supplied = system.python("supplied", (3, 11), staged[1])
@@ -88,6 +93,22 @@ def test_python_3_11_is_supplied_once_where_the_systems_does_not_fit(system, sta
     again = system.install()
     assert again.returncode == 0 and "putting" not in again.stderr
     assert {line[:7] for line in system.installs()} == {"(3, 11)"}
+
+
+def test_the_older_runtime_takes_the_place_of_one_that_does_not_train(system):
+    system.stage("aarch64", 64, (3, 11), "2.31")
+    (system.folder / "log.broken").touch()
+    assert system.install().returncode == 0
+    _, numpy, runtime = system.installs()
+    assert numpy.endswith("numpy<2")
+    assert "--platform manylinux_2_34_aarch64" in runtime and "tflite-runtime" in runtime
+
+
+def test_a_system_that_cannot_train_is_not_called_installed(system):
+    system.stage("armv7l", 32, (3, 11))
+    (system.folder / "log.broken").touch()
+    done = system.install()
+    assert done.returncode == 1 and "cannot train" in done.stderr
 
 
 def test_a_folder_of_wheels_needs_no_network_even_for_python(system):

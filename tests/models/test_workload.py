@@ -2,7 +2,7 @@
 
 import pytest
 
-from edgefed_agent.cli.bench import BUILT_IN
+from edgefed_agent.trial import BUILT_IN_WORKLOAD
 from edgefed_common.plan import Plan
 from edgefed_common.workload import Workload
 from tests.models.workbench import Built, toolchain
@@ -17,10 +17,10 @@ def compiled_now():
 
 
 def test_the_agents_workload_is_what_the_compiler_makes():
-    shipped, fresh = Workload.read(BUILT_IN), compiled_now()
+    shipped, fresh = Workload.read(BUILT_IN_WORKLOAD), compiled_now()
     assert Plan.from_bytes(shipped.plan) == Plan.from_bytes(fresh.plan)
     assert (shipped.phases, shipped.weights) == (fresh.phases, fresh.weights)
 
 
 if __name__ == "__main__":
-    BUILT_IN.write_bytes(compiled_now().to_bytes())
+    BUILT_IN_WORKLOAD.write_bytes(compiled_now().to_bytes())

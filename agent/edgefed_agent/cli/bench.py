@@ -12,9 +12,6 @@ from edgefed_common.commands import echo_json, json_option
 if TYPE_CHECKING:
     from edgefed_common.step_cost import StepCost
 
-# What `edgefed server compare` writes for a fleet that holds Dry Bean.
-BUILT_IN = Path(__file__).parent.parent / "bean-cnn.workload"
-
 
 @click.command()
 @click.argument(
@@ -47,6 +44,7 @@ def bench(
     from edgefed_agent.meters import device_meter
     from edgefed_agent.meters.temperature import Thermometer
     from edgefed_agent.state import AgentState
+    from edgefed_agent.trial import BUILT_IN_WORKLOAD
     from edgefed_common.data import DataOptions
     from edgefed_common.plan import Plan
     from edgefed_common.step_cost import step_cost
@@ -59,7 +57,7 @@ def bench(
         name, config = joined.membership.name, joined.config
     config = msgspec.structs.replace(config, **work)
     check_engine(config)
-    workload = Workload.read(file or BUILT_IN)
+    workload = Workload.read(file or BUILT_IN_WORKLOAD)
     plan = Plan.from_bytes(workload.plan)
     engines = Engines(config.engine, config.threads)
     meter = device_meter(config.power, Thermometer())

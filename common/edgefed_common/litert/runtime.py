@@ -1,9 +1,10 @@
-"""The interpreter, from whichever of the two runtime packages this machine has."""
+"""The interpreter, from whichever of the two runtime packages loads on this machine."""
 
 import contextlib
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,14 @@ from edgefed_common.layout import Floats
 
 try:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
-except ModuleNotFoundError:
+
+    PACKAGE = "ai-edge-litert"
+except (ImportError, OSError):  # It needs glibc 2.34, though its wheel's tag says 2.27.
+    if not find_spec("tflite_runtime"):
+        raise
     from tflite_runtime.interpreter import Interpreter, OpResolverType
+
+    PACKAGE = "tflite-runtime"
 
 _announcement = threading.Lock()
 _announced = threading.Event()
