@@ -9,7 +9,7 @@ CORE := $(sort $(ENGINE) $(wildcard core/*.c))
 # From raw values to a decision: all of the core that needs no platform.
 ON_A_PLATFORM := $(addprefix core/,console.c device.c settings.c signature.c slot.c updater.c)
 STAGES := $(filter-out $(ON_A_PLATFORM),$(CORE))
-HEADERS := $(wildcard core/*.h core/int8/*.h host/*.h test/*.h)
+HEADERS := $(wildcard core/*.h core/int8/*.h host/*.h runner/*.h test/*.h)
 
 COMMON := -std=gnu11 -I. -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Werror
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
@@ -70,6 +70,9 @@ build/run_model.sanitized: $(call objects,sanitized,$(ENGINE) runner/run_model.c
 	$(CC) $(SANITIZE) $^ -lm -o $@
 
 build/run_model.rv32: $(call objects,rv32,$(ENGINE) runner/run_model.c)
+	$(RV32)gcc $(RV32_LINK) $^ -lm -o $@
+
+build/run_bundle.rv32: $(call objects,rv32,$(STAGES) runner/run_bundle.c)
 	$(RV32)gcc $(RV32_LINK) $^ -lm -o $@
 
 ANSWER_LINES := $(STAGES) test/answer_lines.c

@@ -16,6 +16,8 @@ from edgefed_common.errors import InputError
 FORMATS = (1, 2)
 ALIGNMENT = 16
 SIGNATURE_BYTES = 64
+PACKED_MAGIC = b"EFP1"
+"""What a packed model begins with."""
 
 _MAGIC = b"EFMB"
 _HEADER = struct.Struct("<4sIII32s8sI")
@@ -36,6 +38,8 @@ class Section(IntEnum):
     NETWORK = 5
     LABELS = 6
     TESTS = 7
+    PACKED_NETWORK = 16
+    RANGES = 17
 
 
 class Quantization(msgspec.Struct, frozen=True):
@@ -64,6 +68,7 @@ class Bundle(msgspec.Struct, frozen=True, kw_only=True):
     tolerance: int
     """How many levels an output may be off, on an engine that rounds in another way."""
     model: bytes
+    """A `.tflite` file, or in format 2 a packed model."""
 
     # Format 2 alone has the rest.
     raw_tests: tuple[tuple[float | str, ...], ...] = ()
@@ -73,6 +78,8 @@ class Bundle(msgspec.Struct, frozen=True, kw_only=True):
     """As their keys."""
     folds: tuple[tuple[str, str], ...] = ()
     """Text beyond ASCII that a cell may have, and what a key has in its place."""
+    ranges: tuple[tuple[float, float], ...] = ()
+    """Each feature's least and greatest raw value that is not suspect."""
 
 
 def public_point(key: ec.EllipticCurvePublicKey) -> bytes:
@@ -132,11 +139,14 @@ def sections_of(bundle: Bundle) -> dict[int, bytes]:
         sections[Section.CATEGORIES] = b"".join([*(_numbers("I", e) for e in entries), *keys])
     if bundle.folds:
         sections[Section.FOLDS] = b"".join(map(_texts, bundle.folds))
+    if bundle.ranges:
+        sections[Section.RANGES] = b"".join(_numbers("f", own) for own in bundle.ranges)
+    network = Section.PACKED_NETWORK if bundle.model.startswith(PACKED_MAGIC) else Section.NETWORK
     return sections | {
         Section.SCALING: _numbers("f", bundle.mean + bundle.scale),
         Section.LABELS: _texts(bundle.labels),
         Section.TESTS: tests,
-        Section.NETWORK: _quantizations(bundle) + bundle.model,
+        network: _quantizations(bundle) + bundle.model,
     }
 
 
@@ -234,12 +244,13 @@ def _read_sections(signed: bytes) -> dict[str, Any]:
     entries = (table.numbers("I", 3) for _ in range(count))
     sections = {kind: _Cursor(signed[at : at + size]) for kind, at, size in entries}
     features, steps = sections[Section.FEATURES].numbers("I", 2)
+    network = sections.get(Section.NETWORK) or sections[Section.PACKED_NETWORK]
     fields: dict[str, Any] = {
         "features": sections[Section.FEATURES].texts(),
         "steps": steps,
         "labels": sections[Section.LABELS].texts(),
-        **sections[Section.NETWORK].quantizations(),
-        "model": sections[Section.NETWORK].take(),
+        **network.quantizations(),
+        "model": network.take(),
     }
     if section := sections.get(Section.MARKERS):
         starts = section.numbers("I", features + 1)
@@ -251,6 +262,8 @@ def _read_sections(signed: bytes) -> dict[str, Any]:
     if section := sections.get(Section.FOLDS):
         texts = section.texts()
         fields["folds"] = tuple(zip(texts[::2], texts[1::2], strict=True))
+    if section := sections.get(Section.RANGES):
+        fields["ranges"] = tuple(section.numbers("f", 2) for _ in range(features))
     width = sum(count or 1 for count in counts)
     fields |= {name: sections[Section.SCALING].numbers("f", width) for name in ("mean", "scale")}
 

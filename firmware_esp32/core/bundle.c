@@ -22,8 +22,9 @@ enum {
 
 /* The kinds of section. Those that this firmware understands have a bit in KNOWN_SECTIONS. */
 enum { FEATURES, MARKERS, CATEGORIES, FOLDS, SCALING, NETWORK, LABELS, TESTS };
+enum { PACKED_NETWORK = 16, RANGES };
 #define SECTION_KINDS 32
-#define KNOWN_SECTIONS 0xffu
+#define KNOWN_SECTIONS 0x300ffu
 
 static uint32_t count_texts(ef_cursor from) {
     uint32_t count = 0;
@@ -141,6 +142,20 @@ static bool read_folds(ef_bundle *bundle, ef_cursor section) {
     return ef_used_up(section);
 }
 
+static bool read_ranges(ef_bundle *bundle, ef_cursor section) {
+    bundle->ranges = ef_take(&section, 8 * (uint64_t)bundle->feature_count);
+    return ef_used_up(section);
+}
+
+/* The engine tells the two kinds of model apart by their first bytes. */
+static bool read_network(ef_bundle *bundle, ef_cursor plain, ef_cursor packed) {
+    ef_cursor section = plain.at ? plain : packed;
+    take_quantizations(bundle, &section);
+    bundle->model = section.at;
+    bundle->model_bytes = section.left;
+    return section.at && !(plain.at && packed.at);
+}
+
 static bool read_tests(ef_bundle *bundle, ef_cursor section) {
     bundle->test_count = ef_take_u32(&section);
     const uint32_t steps = bundle->raw_test_steps = ef_take_u32(&section);
@@ -169,16 +184,15 @@ static bool read_format_2(ef_bundle *bundle, const uint8_t *bytes, ef_cursor bod
     if (!ef_used_up(sections[FEATURES]) ||
         (sections[MARKERS].at && !read_markers(bundle, sections[MARKERS])) ||
         (sections[CATEGORIES].at && !read_categories(bundle, sections[CATEGORIES])) ||
-        (sections[FOLDS].at && !read_folds(bundle, sections[FOLDS]))) {
+        (sections[FOLDS].at && !read_folds(bundle, sections[FOLDS])) ||
+        (sections[RANGES].at && !read_ranges(bundle, sections[RANGES])) ||
+        !read_network(bundle, sections[NETWORK], sections[PACKED_NETWORK])) {
         return false;
     }
     take_scaling(bundle, &sections[SCALING]);
-    take_quantizations(bundle, &sections[NETWORK]);
-    bundle->model = sections[NETWORK].at;
-    bundle->model_bytes = sections[NETWORK].left;
     bundle->label_count = count_texts(sections[LABELS]);
     bundle->labels = ef_take_texts(&sections[LABELS], bundle->label_count);
-    return ef_used_up(sections[SCALING]) && bundle->model && ef_used_up(sections[LABELS]) &&
+    return ef_used_up(sections[SCALING]) && ef_used_up(sections[LABELS]) &&
            read_tests(bundle, sections[TESTS]);
 }
 

@@ -26,6 +26,7 @@ typedef struct {
     uint32_t step_inputs; /* One for each measurement, and one for each category. */
     const char *features, *labels;
     const uint8_t *markers, *categories; /* NULL without any. See `ef_bundle_feature`. */
+    const uint8_t *ranges;               /* Two f32 for each feature, or NULL. */
     const char *folds;
     uint32_t fold_count;
     const uint8_t *means, *scales; /* Along a step's inputs. */

@@ -14,3 +14,16 @@ void ef_decide(const ef_bundle *bundle, const int8_t *output, ef_decision *decis
     decision->label_index = best;
     decision->confidence = real_output(bundle, output[best]);
 }
+
+const char *ef_walk_names(ef_name_walk *walk) {
+    while (walk->left.count) {
+        const char *name = walk->name;
+        const uint32_t index = walk->index++;
+        walk->name = ef_next_name(name);
+        if (walk->left.bits[index / 8] >> index % 8 & 1) {
+            walk->left.count--;
+            return name;
+        }
+    }
+    return NULL;
+}

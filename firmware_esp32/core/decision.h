@@ -6,18 +6,45 @@
 typedef enum {
     EF_PENDING, /* The sample was taken, and more are needed for a decision. */
     EF_LABEL,
+    EF_VALUE,
+    EF_ANOMALY,
 } ef_decision_kind;
 
-/* Its texts lie in the bundle, so it is valid while the device's lock is held. */
+/* Some of a model's features. Feature number n has bit n % 8 of byte n / 8. */
+typedef struct {
+    const uint8_t *bits;
+    uint32_t count; /* Of the bits that are set. */
+} ef_feature_set;
+
+/* It points into the bundle and the arena, so it is valid while the device's lock is held. */
 typedef struct {
     ef_decision_kind kind;
     uint32_t version;
+    const char *features; /* The names of all. */
+    ef_feature_set suspect;
 
     /* EF_LABEL */
     const char *label;
     uint32_t label_index;
     float confidence;
+
+    /* EF_VALUE */
+    float value;
+
+    /* EF_ANOMALY */
+    float score;
+    bool anomaly;
 } ef_decision;
+
+/* Walks the names of a set's features. Start one as {set, features}. */
+typedef struct {
+    ef_feature_set left;
+    const char *name;
+    uint32_t index;
+} ef_name_walk;
+
+/* NULL after the last. */
+const char *ef_walk_names(ef_name_walk *walk);
 
 /* Fill in the kind and its fields, from the network's output. */
 void ef_decide(const ef_bundle *bundle, const int8_t *output, ef_decision *decision);

@@ -1,12 +1,13 @@
 /* From raw lines to the model's input, on the host or on rv32imc under QEMU.
  *
  * It loads bundle.bin from the working folder, which runs the bundle's tests but checks no
- * signature. For each line of lines.csv it prints the input's levels and the label.
+ * signature. For each line of lines.csv it prints the input's levels and the decision.
  */
 #include <stdio.h>
 #include <string.h>
 
 #include "core/csv.h"
+#include "core/json.h"
 #include "core/platform.h"
 
 static int stop(const char *reason) {
@@ -37,7 +38,8 @@ int main(void) {
         }
         ef_decision decision;
         if (ef_model_answer(&model, &decision) != EF_OK) return stop("the engine failed");
-        puts(decision.label);
+        ef_json_decision(stdout, &decision);
+        putchar('\n');
     }
     return 0;
 }

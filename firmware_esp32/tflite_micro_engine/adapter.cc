@@ -7,6 +7,7 @@
 
 extern "C" {
 #include "core/engine.h"
+#include "core/int8/packed_file.h"
 }
 
 namespace {
@@ -51,6 +52,8 @@ ef_status load(ef_network *network, const uint8_t *model, uint32_t model_bytes, 
     // The int8 engine's loader does neither, so it goes first.
     interpreter.reset();
     EF_TRY(ef_int8_engine.load(network, model, model_bytes, arena, arena_bytes));
+    // Only the int8 engine reads a packed model, and it is the faster one there.
+    if (ef_is_packed_file(model, model_bytes)) return EF_OK;
     interpreter.emplace(tflite::GetModel(model), operators, arena, arena_bytes);
     if (interpreter->AllocateTensors() != kTfLiteOk) return EF_UNSUPPORTED_MODEL;
     network->input = interpreter->input(0)->data.int8;
@@ -59,7 +62,8 @@ ef_status load(ef_network *network, const uint8_t *model, uint32_t model_bytes, 
     return EF_OK;
 }
 
-ef_status run(const ef_network *) {
+ef_status run(const ef_network *network) {
+    if (!interpreter) return ef_int8_engine.run(network);
     return interpreter->Invoke() == kTfLiteOk ? EF_OK : EF_UNSUPPORTED_MODEL;
 }
 

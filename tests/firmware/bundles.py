@@ -6,14 +6,30 @@ The logits are the scaled features (a - 0) / 1 and (b - 20) / 2. An odd version 
 
 import math
 
+import numpy as np
 from msgspec.structs import replace
 
-from edgefed_common.bundle import decode_bundle, encode_bundle, sealed, sectioned_body, sections_of
+from edgefed_common.bundle import (
+    PACKED_MAGIC,
+    decode_bundle,
+    encode_bundle,
+    sealed,
+    sectioned_body,
+    sections_of,
+)
 from edgefed_common.schema import Schema
 from edgefed_server.bundling import build_bundle
+from edgefed_server.bundling.graph import read_graph
 from tests.firmware.model_builder import classifier
 
 SCHEMA = Schema(("a", "b"), ("cat", "dog"), (0.0, 20.0), (1.0, 2.0), (2,))
+
+
+def schema_for(model):
+    graph = read_graph(model)
+    count, classes = graph.input.shape[-1], tuple(map(str, range(graph.output.count)))
+    features = tuple(f"f{i}" for i in range(count))
+    return Schema(features, classes, (0.0,) * count, (1.0,) * count, graph.input.shape)
 
 
 def sigmoid(x):
@@ -42,6 +58,15 @@ def mixed_bundle(key, version=1, schema=None, padding_bytes=0):
     rest = [0] * (len(schema.categories[1]) - 1)
     model = classifier([[1, 1, *rest], [0, *rest, 1]]) + bytes(padding_bytes)
     return build_bundle("pets", version, schema, model, key)
+
+
+def packed_bundle(key, version=1):
+    """It takes windows of 50 steps, and answers the first as `bundle` does."""
+    weights = np.eye(2, 100)[:: 1 if version % 2 else -1]
+    schema = replace(SCHEMA, shape=(50, 2))
+    content = build_bundle("pets", version, schema, classifier(weights, (1, 50, 2)), key)
+    assert decode_bundle(content, key.public_key()).model.startswith(PACKED_MAGIC)
+    return content
 
 
 def with_sections(key, content, changes, optional=()):

@@ -1,17 +1,19 @@
 """Where the fuzzers start: `python -m tests.firmware.fuzz_seeds FOLDER`."""
 
 import sys
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from edgefed_common.bundle import SIGNATURE_BYTES
-from edgefed_common.schema import Schema
 from edgefed_server.bundling import build_bundles
 from edgefed_server.bundling.graph import read_graph
-from tests.firmware.bundles import mixed_bundle, mixed_schema
+from edgefed_server.bundling.packing import Layout
+from tests.firmware.bundles import mixed_bundle, mixed_schema, schema_for
 from tests.firmware.model_builder import classifier
-from tests.firmware.random_models import LAYERS, random_model
+from tests.firmware.random_models import LAYERS, CompressedModel, packed_in, random_model
 
 # The bundle's target reads the signature's bytes as serial input.
 LINES = b'1,2,x\n"f1", F0,Class\r\n-1e3,?,"a""b"\nstatus\n'.ljust(SIGNATURE_BYTES, b"\n")
@@ -22,18 +24,23 @@ def write_seeds(folder):
     key = ec.generate_private_key(ec.SECP256R1())
     models = [random_model(seed, [kind])[0] for kind in LAYERS for seed in range(2)]
     models += [random_model(seed)[0] for seed in range(10)] + [classifier([[1, 0], [0, 1]])]
+    compressed = [
+        random_model(seed, [kind], builder=CompressedModel)[0]
+        for kind in ("CONV_2D", "FULLY_CONNECTED")
+        for seed in range(6)
+    ]
+    one_place = classifier(np.eye(3, 40))
+    models += [*compressed, one_place]
     for name in ("tflite", "bundle"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for number, model in enumerate(models):
-        graph = read_graph(model)
-        count = graph.input.shape[-1]
-        features = tuple(f"f{i}" for i in range(count))
-        classes = tuple(map(str, range(graph.output.count)))
-        schema = Schema(features, classes, (0.0,) * count, (1.0,) * count, graph.input.shape)
         (folder / "tflite" / str(number)).write_bytes(model)
-        for format_, bundle in build_bundles("seed", 1, schema, model, key).made.items():
+        for format_, bundle in build_bundles("seed", 1, schema_for(model), model, key).made.items():
             path = folder / "bundle" / f"{number}-{format_}"
             path.write_bytes(bundle[:-SIGNATURE_BYTES] + LINES)
+    for number, (model, layout) in enumerate(product([*compressed[::3], one_place], Layout)):
+        packed, _ = packed_in(read_graph(model), layout)
+        (folder / "tflite" / f"packed-{number}").write_bytes(packed)
     mixed = mixed_bundle(key, schema=mixed_schema(("\u00e9t\u00e9 a", "-1", "=", "a")))
     lines = CATEGORY_LINES.ljust(SIGNATURE_BYTES, b"\n")
     (folder / "bundle" / "mixed").write_bytes(mixed[:-SIGNATURE_BYTES] + lines)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from edgefed_server.bundling.packing import kernel_of, layouts_of, packable, packed_file
 from tests.firmware.model_builder import ModelBuilder
 
 
@@ -20,6 +21,9 @@ class RandomModel(ModelBuilder):
 
     def levels(self, shape):
         return self.random.integers(-127, 128, shape).astype(np.int8)
+
+    def weights(self, shape):
+        return self.levels(shape)
 
     def near(self, shape, scale):
         return self.add_tensor(shape, scale * self.random.uniform(0.5, 2), self.between(-60, 60))
@@ -50,7 +54,7 @@ class RandomModel(ModelBuilder):
         depth = math.prod(kernel_shape) // units
         scales = self.random.uniform(0.5, 1.5, self.pick(1, units)) / (70 * math.sqrt(depth))
         scales = scales.astype(np.float32)
-        kernel = self.add_tensor(kernel_shape, scales, values=self.levels(kernel_shape), axis=axis)
+        kernel = self.add_tensor(kernel_shape, scales, values=self.weights(kernel_shape), axis=axis)
         values = self.random.integers(-3000, 3000, units).astype(np.int32)
         bias = self.add_tensor([units], scales * scale, values=values)
         inputs = [x, kernel, self.pick(bias, bias, -1) if kind == "FULLY_CONNECTED" else bias]
@@ -166,6 +170,26 @@ class RandomModel(ModelBuilder):
         return x
 
 
+class CompressedModel(RandomModel):
+    """Its kernels are pruned, clustered or both."""
+
+    def weights(self, shape):
+        values = self.levels(self.pick(1, 3, 3, 8, 15, 200))
+        kept = self.random.random(shape) < self.pick(0.1, 0.25, 0.25, 0.5, 1)
+        return self.random.choice(values, shape) * kept
+
+
+def packed_in(graph, layout):
+    """The packed model in which every kernel has this layout if it can, and those kernels."""
+    packings = {
+        tensor: packing
+        for tensor in packable(graph)
+        for packing in layouts_of(kernel_of(tensor))
+        if packing[0] == layout
+    }
+    return packed_file(graph, packings), packings.keys()
+
+
 _LAYERS = {
     RandomModel.window: "CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D AVERAGE_POOL_2D",
     RandomModel.dense: "FULLY_CONNECTED",
@@ -180,9 +204,9 @@ _LAYERS = {
 LAYERS = {kind: layer for layer, kinds in _LAYERS.items() for kind in kinds.split()}
 
 
-def random_model(seed, kinds=None, rows=8):
+def random_model(seed, kinds=None, rows=8, builder=RandomModel):
     """A model of these operators, or of a few drawn at random, and rows of input for it."""
-    model = RandomModel(seed)
+    model = builder(seed)
     shape = model.pick(1, 1, 1, 2), model.between(1, 9), model.between(1, 9), model.between(2, 6)
     x = source = model.near(shape, 10 ** model.random.uniform(-2, -0.7))
     for kind in kinds or [model.pick(*LAYERS) for _ in range(model.between(2, 6))]:

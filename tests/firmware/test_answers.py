@@ -8,7 +8,14 @@ from msgspec.structs import replace
 
 from edgefed_common.schema import Schema
 from edgefed_server.bundling import build_bundle
-from tests.firmware.bundles import SCHEMA, bundle, mixed_bundle, mixed_schema, sigmoid
+from tests.firmware.bundles import (
+    SCHEMA,
+    bundle,
+    mixed_bundle,
+    mixed_schema,
+    packed_bundle,
+    sigmoid,
+)
 from tests.firmware.model_builder import classifier
 
 
@@ -27,8 +34,9 @@ def answers(start_device, server, state):
     return run
 
 
-def said(label, lead):
-    return {"label": label, "confidence": pytest.approx(sigmoid(lead), abs=1 / 256), "version": 1}
+def said(label, lead, *suspect):
+    answer = {"label": label, "confidence": pytest.approx(sigmoid(lead), abs=1 / 256), "version": 1}
+    return answer | ({"suspect": list(suspect)} if suspect else {})
 
 
 def window_bundle(key, steps=3):
@@ -40,18 +48,18 @@ def window_bundle(key, steps=3):
 
 @pytest.mark.parametrize("format_", [1, 2])
 def test_features_are_scaled_and_quantised_as_the_bundle_says(answers, state, format_):
-    content = bundle(state.signing_key(), 1, format_=format_)
+    content, has_ranges = bundle(state.signing_key(), 1, format_=format_), format_ == 2
     assert answers(b"1,21\n-0.5,23\n1e30,20\n0,-1e30\n", content) == [
         said("cat", 1 - 0.5),
         said("dog", 1.5 + 0.5),
-        said("cat", 4),  # int8 at a scale of 1/32 ends at 4.
-        said("cat", 4),
+        said("cat", 4, *"a" * has_ranges),  # int8 at a scale of 1/32 ends at 4.
+        said("cat", 4, *"b" * has_ranges),
     ]
 
 
 def test_a_missing_value_counts_as_its_mean(answers):
     gaps = [b"", b"?", b"NaN", b"na", b"N/A", b"inf"]
-    assert answers(b"".join(b"1,%s\n" % gap for gap in gaps)) == [said("cat", 1)] * len(gaps)
+    assert answers(b"".join(b"1,%s\n" % gap for gap in gaps)) == [said("cat", 1, "b")] * len(gaps)
 
 
 @pytest.mark.parametrize(
@@ -106,9 +114,23 @@ def test_a_window_comes_step_by_step(answers, state):
     assert answers(b"0,1,0,0,3,0\n0,1,3,0,0,0\n", content) == [said("rise", 2), said("fall", 1)]
 
 
+def test_a_packed_model_answers_as_its_weights_say(answers, state):
+    assert answers(b"1,21" + b",0,20" * 49, packed_bundle(state.signing_key())) == [
+        said("cat", 0.5)
+    ]
+
+
+def test_an_answer_names_its_own_suspect_features_and_no_earlier_lines(answers, state):
+    schema = replace(SCHEMA, ranges=((-1.0, 1.0), (19.0, 22.0)))
+    content = bundle(state.signing_key(), 1, schema=schema)
+    *found, error, last = answers(b"1,22\n1.01,18\n-1,?\n9,oops\n0,19\n", content)
+    assert [answer.get("suspect") for answer in found] == [None, ["a", "b"], ["b"]]
+    assert ("error" in error, "suspect" in last) == (True, False)
+
+
 def test_a_marker_counts_as_the_mean_and_its_neighbour_as_a_measurement(answers, state):
     lines = b"-999,cat\n-99,9;cat\n-9.99e2,cat\n-998,cat\n"
-    expected = [said("cat", 1)] * 3 + [said("dog", 3)]
+    expected = [said("cat", 1, "a")] * 3 + [said("dog", 3, "a")]
     assert answers(lines, mixed_bundle(state.signing_key())) == expected
 
 
@@ -117,8 +139,8 @@ def test_a_category_is_taken_as_text_with_or_without_a_header(answers, state):
     rows = {
         b"0.5,A": said("cat", 1.5),  # It is a feature's name too, but this is no header.
         b'0.5," BIG   Dog ",dog': said("dog", 0.5),
-        b"0.5,eel": said("cat", 0.5),
-        b"0.5,": said("cat", 0.5),
+        b"0.5,eel": said("cat", 0.5, "kind"),
+        b"0.5,": said("cat", 0.5, "kind"),
         b"id,Kind,a\n7,big dog,0.5": said("dog", 0.5),
     }
     assert answers(b"\n".join(rows), content) == list(rows.values())
@@ -132,9 +154,9 @@ def test_a_category_is_taken_as_text_with_or_without_a_header(answers, state):
 
 def test_a_sensor_supplies_a_category_as_text_or_as_its_code(run_rig, state):
     for features, categories, answer in [
-        (("marked", "kind"), ("cat", "dog"), said("dog", 1)),
-        (("marked", "b"), ("20", "21"), said("dog", 1)),
-        (("a", "unset"), ("cat", "dog"), said("cat", 1)),
+        (("marked", "kind"), ("cat", "dog"), said("dog", 1, "marked")),
+        (("marked", "b"), ("20", "21"), said("dog", 1, "marked")),
+        (("a", "unset"), ("cat", "dog"), said("cat", 1, "unset")),
     ]:
         content = mixed_bundle(state.signing_key(), schema=mixed_schema(categories, features))
         assert run_rig("scripted", content, "poll", "sense")[1:] == [answer]
@@ -150,7 +172,7 @@ def test_a_sensor_supplies_features_by_name(run_rig, state):
     with_broken = bundle(key, 1, schema=replace(SCHEMA, features=("A", "broken")))
     for content, answer in [
         (bundle(key, 1), said("cat", 0.5)),
-        (with_broken, said("cat", 1)),
+        (with_broken, said("cat", 1, "broken")),
         (window_bundle(key), said("rise", 2)),
     ]:
         assert run_rig("scripted", "sense", content, "poll", "sense")[1:] == [answer]

@@ -11,24 +11,16 @@ from msgspec.structs import replace
 from edgefed.esp32.runner import run_model
 from edgefed_common.bundle import decode_bundle, encode_bundle
 from edgefed_common.errors import EdgefedError, InputError
-from edgefed_common.schema import Schema
 from edgefed_server.bundling import NoBundleError, build_bundle, build_bundles
 from edgefed_server.bundling.arena import plan_arena
 from edgefed_server.bundling.graph import read_graph
-from tests.firmware.bundles import SCHEMA, mixed_bundle, mixed_schema
+from tests.firmware.bundles import SCHEMA, mixed_bundle, mixed_schema, schema_for
 from tests.firmware.model_builder import ModelBuilder, classifier
 from tests.firmware.oracle import tflite_micro_outputs
 from tests.firmware.random_models import RandomModel
 
 KEY = ec.derive_private_key(12345, ec.SECP256R1())
 MODEL = classifier([[1, 0], [0, 1]])
-
-
-def schema_for(model):
-    graph = read_graph(model)
-    count, classes = graph.input.shape[-1], tuple(map(str, range(graph.output.count)))
-    features = tuple(f"f{i}" for i in range(count))
-    return Schema(features, classes, (0.0,) * count, (1.0,) * count, graph.input.shape)
 
 
 def test_the_bytes_of_format_1_are_those_of_the_spec():
@@ -51,8 +43,8 @@ def test_the_bytes_of_format_1_are_those_of_the_spec():
 def test_the_bytes_of_format_2_are_those_of_the_spec():
     content = mixed_bundle(KEY, 7, mixed_schema(("Cat", "\u00c9")))
     assert content[:20] == b"EFMB" + struct.pack("<3I", 2, len(content), 7) + b"pets"
-    assert struct.unpack_from("<2I", content, 60) == (0xFF, 8)
-    table = list(struct.iter_unpack("<3I", content[68 : 68 + 8 * 12]))
+    assert struct.unpack_from("<2I", content, 60) == (0x200FF, 9)
+    table = list(struct.iter_unpack("<3I", content[68 : 68 + 9 * 12]))
     assert not any(at % 16 for _, at, _ in table)
     sections = {kind: content[at : at + size] for kind, at, size in table}
     assert sections[0] == struct.pack("<2I", 2, 1) + b"a\0kind\0"
@@ -65,6 +57,8 @@ def test_the_bytes_of_format_2_are_those_of_the_spec():
     model = classifier([[1, 1, 0], [0, 0, 1]])
     assert sections[5] == struct.pack("<fifi", 1 / 32, 0, 1 / 256, -128) + model
     assert sections[6] == b"cat\0dog\0"
+    largest = float(np.finfo(np.float32).max)
+    assert sections[17] == struct.pack("<4f", -50, 50, -largest, largest)
     assert sections[7][:12] == struct.pack("<3I", 4, 1, 8)
     # The last test has a marker, which is at the mean, and the second category: 0 and 1 less 0.5.
     levels = np.array([[0, -16, 16]], np.int8)

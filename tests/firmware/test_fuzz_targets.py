@@ -14,7 +14,9 @@ pytestmark = pytest.mark.slow
 KERNELS = set(re.findall(r"ef_run_\w+", (ROOT / "firmware_esp32/core/int8/step.h").read_text()))
 # Functions that are not static, so that no compiler's inlining can hide them.
 STAGES = {"ef_model_test", "ef_category_of_text", "ef_csv_set_sample", "ef_json_decision"}
-MUST_REACH = {"tflite": KERNELS, "bundle": KERNELS | STAGES}
+STAGES |= {"ef_is_suspect", "ef_walk_names"}
+PACKED = {"ef_packed_file_tensor", "ef_packed_take_row", "ef_convolve_packed"}
+MUST_REACH = {"tflite": KERNELS | PACKED, "bundle": KERNELS | PACKED | STAGES}
 
 
 @pytest.mark.programs("clang", "llvm-symbolizer")

@@ -1,5 +1,6 @@
-"""Raw lines give the same levels in C, on this machine and on rv32imc, as in Python."""
+"""Raw lines give the same levels and suspects in C, here and on rv32imc, as in Python."""
 
+import json
 import random
 import subprocess
 import unicodedata
@@ -12,6 +13,7 @@ from edgefed.esp32.runner import rv32_command
 from edgefed_common.data.inputs import InputEncoder, category_key, category_numbers
 from edgefed_common.data.names import class_name, tidy
 from edgefed_common.schema import Schema
+from edgefed_common.suspects import Suspects
 from edgefed_server.bundling import build_bundle
 from tests.firmware.model_builder import classifier
 from tests.firmware.programs import built
@@ -55,6 +57,7 @@ def random_schema(draw):
         markers=tuple(tuple(draw.sample(MARKERS, draw.randint(0, 3) * (not t))) for t in texts),
         categories=categories if any(texts) else (),
         shares=tuple(tuple(draw.random() for _ in own) for own in words) if any(texts) else (),
+        ranges=tuple((draw.uniform(-1500, 0), draw.uniform(0, 1500)) for _ in texts),
     )
 
 
@@ -67,7 +70,7 @@ def random_cell(draw, categories):
     return repr(value), value
 
 
-def test_random_rows_give_the_same_levels(program, tmp_path):
+def test_random_rows_give_the_same_levels_and_suspects(program, tmp_path):
     command, seeds = program
     for seed in range(seeds):
         draw = random.Random(seed)
@@ -82,6 +85,10 @@ def test_random_rows_give_the_same_levels(program, tmp_path):
         assert ran.returncode == 0, (seed, ran.stdout, ran.stderr)
 
         x = np.array([[value for _, value in row] for row in rows], np.float32)
+        suspects = Suspects(schema)
+        doubted = suspects.names(suspects.marks(x.reshape(-1, *schema.shape)))
+        decisions = [json.loads(answer.split()[-1]) for answer in ran.stdout.splitlines()]
+        assert [decision.get("suspect", []) for decision in decisions] == doubted, seed
         scaled = InputEncoder(schema)(x.reshape(-1, *schema.shape)).reshape(len(rows), -1)
         expected = np.clip(np.rint(scaled * 32), -128, 127).tolist()
         for line, answer, levels in zip(lines, ran.stdout.splitlines(), expected, strict=True):

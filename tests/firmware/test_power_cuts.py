@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.firmware.bundles import bundle, mixed_bundle
+from tests.firmware.bundles import bundle, mixed_bundle, packed_bundle
 
 pytestmark = pytest.mark.slow
 
@@ -19,10 +19,11 @@ def test_after_a_cut_at_any_write_or_erase_the_old_or_the_new_model_boots(run_ri
         mixed_bundle(key, 2, padding_bytes=100),
         mixed_bundle(key, 3, padding_bytes=8500),
         bundle(key, 4, padding_bytes=100, format_=1),
+        packed_bundle(key, 5),
     ]
     updates = run_rig("power_cuts", *bundles)
 
-    assert [(update["old"], update["new"]) for update in updates] == [(n, n + 1) for n in range(4)]
+    assert [(update["old"], update["new"]) for update in updates] == [(n, n + 1) for n in range(5)]
     for update, content in zip(updates, bundles, strict=True):
         sectors, chunks = math.ceil(len(content) / 4096), math.ceil(len(content) / 1024)
         record, header, erases_and_marks = 4, 1, 2 * sectors - 1

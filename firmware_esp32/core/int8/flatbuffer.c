@@ -43,10 +43,15 @@ uint32_t ef_fb_table(ef_flatbuffer *file, uint32_t table, unsigned field) {
 ef_vector ef_fb_vector(ef_flatbuffer *file, uint32_t table, unsigned field,
                        unsigned element_bytes) {
     const uint32_t at = ef_fb_table(file, table, field);
-    const uint32_t count = at ? number(file, at, 4) : 0;
+    return ef_fb_span(file, at + 4, at ? number(file, at, 4) : 0, element_bytes);
+}
+
+ef_vector ef_fb_span(ef_flatbuffer *file, uint32_t at, uint32_t count, unsigned element_bytes) {
     if (count == 0) return (ef_vector){0, 0};
-    if (count > (file->size - at - 4) / element_bytes) return (ef_vector){0, damaged(file)};
-    return (ef_vector){at + 4, count};
+    if (at > file->size || count > (file->size - at) / element_bytes) {
+        return (ef_vector){0, damaged(file)};
+    }
+    return (ef_vector){at, count};
 }
 
 uint32_t ef_fb_word_at(ef_flatbuffer *file, ef_vector vector, uint32_t index) {

@@ -26,6 +26,9 @@ uint32_t ef_fb_scalar(ef_flatbuffer *file, uint32_t table, unsigned field, unsig
 uint32_t ef_fb_table(ef_flatbuffer *file, uint32_t table, unsigned field);
 ef_vector ef_fb_vector(ef_flatbuffer *file, uint32_t table, unsigned field, unsigned element_bytes);
 
+/* A vector whose place and length are known. */
+ef_vector ef_fb_span(ef_flatbuffer *file, uint32_t at, uint32_t count, unsigned element_bytes);
+
 /* Elements of a vector of 32-bit numbers, and of a vector of tables. */
 uint32_t ef_fb_word_at(ef_flatbuffer *file, ef_vector vector, uint32_t index);
 uint32_t ef_fb_table_at(ef_flatbuffer *file, ef_vector vector, uint32_t index);

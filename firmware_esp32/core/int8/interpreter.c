@@ -100,12 +100,20 @@ static const int8_t *address(const ef_program *program, const int8_t *activation
 
 static ef_status run_model(const ef_network *network) {
     static void (*const kernels[])(const ef_step *, const ef_operands *) = {
-        [EF_STEP_CONVOLVE] = ef_run_window, [EF_STEP_DEPTHWISE] = ef_run_window,
-        [EF_STEP_MAX_POOL] = ef_run_window, [EF_STEP_AVERAGE_POOL] = ef_run_window,
-        [EF_STEP_ADD] = ef_run_grid,        [EF_STEP_SUBTRACT] = ef_run_grid,
-        [EF_STEP_MULTIPLY] = ef_run_grid,   [EF_STEP_COPY] = ef_run_grid,
-        [EF_STEP_MEAN] = ef_run_reduce,     [EF_STEP_MAX] = ef_run_reduce,
-        [EF_STEP_SOFTMAX] = ef_run_softmax, [EF_STEP_LOOK_UP] = ef_run_look_up,
+        [EF_STEP_CONVOLVE] = ef_run_window,
+        [EF_STEP_CONVOLVE_PACKED] = ef_run_window,
+        [EF_STEP_CONVOLVE_TILES] = ef_run_tiles,
+        [EF_STEP_DEPTHWISE] = ef_run_window,
+        [EF_STEP_MAX_POOL] = ef_run_window,
+        [EF_STEP_AVERAGE_POOL] = ef_run_window,
+        [EF_STEP_ADD] = ef_run_grid,
+        [EF_STEP_SUBTRACT] = ef_run_grid,
+        [EF_STEP_MULTIPLY] = ef_run_grid,
+        [EF_STEP_COPY] = ef_run_grid,
+        [EF_STEP_MEAN] = ef_run_reduce,
+        [EF_STEP_MAX] = ef_run_reduce,
+        [EF_STEP_SOFTMAX] = ef_run_softmax,
+        [EF_STEP_LOOK_UP] = ef_run_look_up,
     };
     const ef_program *program = network->state;
     int8_t *next = (int8_t *)network->state + EF_PROGRAM_BYTES;

@@ -14,6 +14,8 @@
 
 typedef enum {
     EF_STEP_CONVOLVE,
+    EF_STEP_CONVOLVE_PACKED,
+    EF_STEP_CONVOLVE_TILES,
     EF_STEP_DEPTHWISE,
     EF_STEP_MAX_POOL,
     EF_STEP_AVERAGE_POOL,
@@ -35,7 +37,8 @@ typedef struct {
 typedef struct {
     int32_t batches, input_channels, output_channels;
     ef_slide y, x;
-    uint32_t patch; /* Room for the inputs under the filter, unless it is 1 x 1. */
+    uint32_t
+        patch; /* Room for the inputs under the filter, and for a tile, where they are needed. */
 } ef_window;
 
 /* A walk over `dims` that moves two cursors. In arithmetic they are in the two inputs, and in a
@@ -96,6 +99,7 @@ static inline int8_t ef_to_output(const ef_step *step, int32_t value, ef_factor 
 }
 
 void ef_run_window(const ef_step *step, const ef_operands *at);
+void ef_run_tiles(const ef_step *step, const ef_operands *at);
 void ef_run_grid(const ef_step *step, const ef_operands *at);
 void ef_run_reduce(const ef_step *step, const ef_operands *at);
 void ef_run_softmax(const ef_step *step, const ef_operands *at);

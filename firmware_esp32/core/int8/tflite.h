@@ -11,6 +11,7 @@
 
 /* The numbers that TensorFlow Lite's schema gives to types and operators. */
 enum { EF_INT32 = 2, EF_INT8 = 9 };
+enum { EF_PACKED = 255 }; /* Ours: an int8 kernel as packed.h has it. */
 enum {
     EF_ADD = 0,
     EF_AVERAGE_POOL_2D = 1,
@@ -43,13 +44,22 @@ typedef struct {
     ef_flatbuffer file;
     ef_vector codes, buffers, tensors, operators;
     uint32_t input, output;
+    bool packed; /* It is not a .tflite file, but what packed_file.h reads. */
 } ef_tflite;
+
+/* A tensor as either kind of file gives it, not yet checked. */
+typedef struct {
+    uint32_t type, scales_axis;
+    int32_t zero_point;
+    ef_vector shape, scales, data;
+} ef_stored_tensor;
 
 typedef struct {
     int32_t rank;
     int32_t dims[EF_RANK]; /* Leading ones fill a shape of lower rank. */
     int32_t count;
     uint32_t data; /* Where a constant's `count` elements lie in the file; 0 for an activation. */
+    uint32_t packed_bytes; /* Of a kernel whose data is packed, and else 0. */
     ef_vector scales;
     uint32_t scales_axis;
     float scale; /* An int8 tensor's first scale, finite and above 0. */
@@ -65,6 +75,7 @@ typedef struct {
 
 ef_status ef_tflite_open(ef_tflite *model, const uint8_t *bytes, uint32_t size);
 ef_status ef_tflite_operator(ef_tflite *model, uint32_t index, ef_operator *op);
+/* The type EF_PACKED asks for an int8 tensor that may be packed. */
 ef_status ef_tflite_tensor(ef_tflite *model, uint32_t index, unsigned type, ef_tensor *tensor);
 
 /* A weight tensor's scale for one channel, or 0 if it is not a usable scale. */

@@ -2,6 +2,8 @@
 #include <math.h>
 
 #include "core/int8/loader.h"
+#include "core/int8/packed.h"
+#include "core/int8/window.h"
 
 /* Field numbers in the options. A depthwise convolution has one more before its activation. */
 enum { PADDING, STRIDE_X, STRIDE_Y };
@@ -53,6 +55,45 @@ static double channel_scale(ef_loader *loader, const ef_tensor *weights, int32_t
     return weight > 0 ? product / (double)loader->output.scale : -1;
 }
 
+static ef_step_kind kind_of(const ef_loader *loader, const ef_window *window,
+                            const ef_tensor *weights) {
+    if (loader->op.code == EF_DEPTHWISE_CONV_2D) return EF_STEP_DEPTHWISE;
+    if (!weights->packed_bytes) return EF_STEP_CONVOLVE;
+    return ef_places(window) < EF_LEAST_TILED_PLACES ? EF_STEP_CONVOLVE_PACKED
+                                                     : EF_STEP_CONVOLVE_TILES;
+}
+
+static ef_status place_patch(ef_loader *loader, ef_step *step) {
+    ef_window *window = &step->window;
+    const uint32_t depth = (uint32_t)ef_depth(window);
+    if (step->kind == EF_STEP_CONVOLVE_TILES) {
+        return ef_place_scratch(loader, depth + ef_tile_bytes(depth), &window->patch);
+    }
+    const bool gathers = window->y.filter * window->x.filter > 1;
+    return gathers ? ef_place_scratch(loader, depth, &window->patch) : EF_OK;
+}
+
+/* The sum of w (x - zero) is that of w x, less a constant that each channel's bias can carry. */
+static ef_status fold_zero_point(const ef_loader *loader, const ef_tensor *weights, ef_step *step) {
+    const int32_t count = step->window.output_channels, depth = weights->count / count;
+    const int32_t zero = step->first_zero + (step->kind == EF_STEP_CONVOLVE_TILES) * EF_TILE_OFFSET;
+    const uint8_t *data = loader->model.file.bytes + weights->data;
+    ef_cursor rows = {data, weights->packed_bytes};
+    ef_packed packed = {0};
+    if (weights->packed_bytes && !ef_packed_take_header(&rows, &packed)) return EF_DAMAGED_MODEL;
+    ef_channel *channels = (ef_channel *)(step + 1);
+    for (int32_t c = 0; c < count; c++) {
+        int32_t sum = 0;
+        if (!weights->packed_bytes) {
+            for (int32_t i = 0; i < depth; i++) sum = ef_wrapping_add(sum, (int8_t)*data++);
+        } else if (!ef_packed_take_row(&rows, &packed, depth, &sum)) {
+            return EF_DAMAGED_MODEL;
+        }
+        channels[c].bias = (int32_t)((uint32_t)channels[c].bias - (uint32_t)sum * (uint32_t)zero);
+    }
+    return ef_used_up(rows) ? EF_OK : EF_DAMAGED_MODEL;
+}
+
 /* Append the step, with each output channel's bias and scale after it. */
 static ef_status add_weighted_step(ef_loader *loader, const ef_window *window,
                                    const ef_tensor *weights, unsigned activation_field) {
@@ -68,21 +109,20 @@ static ef_status add_weighted_step(ef_loader *loader, const ef_window *window,
     }
 
     ef_step *step;
-    EF_TRY(ef_add_step(loader, depthwise ? EF_STEP_DEPTHWISE : EF_STEP_CONVOLVE,
+    EF_TRY(ef_add_step(loader, kind_of(loader, window, weights),
                        (uint32_t)count * (uint32_t)sizeof(ef_channel),
                        (uint64_t)loader->output.count * (uint64_t)depth, &step));
     step->window = *window;
     step->second = weights->data | EF_IN_FILE;
 
-    const int8_t *weight = (const int8_t *)loader->model.file.bytes + weights->data;
     ef_channel *channels = (ef_channel *)(step + 1);
     for (int32_t c = 0; c < count; c++) {
-        /* The sum of w (x - zero) is that of w x, less a constant that the bias can carry. */
-        int32_t sum = 0;
-        for (int32_t i = 0; !depthwise && i < depth; i++) sum = ef_wrapping_add(sum, *weight++);
-        const uint32_t given = bias.data ? (uint32_t)ef_int32_at(loader, &bias, c) : 0;
-        channels[c].bias = (int32_t)(given - (uint32_t)sum * (uint32_t)loader->first.zero_point);
+        channels[c].bias = bias.data ? ef_int32_at(loader, &bias, c) : 0;
         EF_REQUIRE(ef_factor_from(channel_scale(loader, weights, c), &channels[c].factor));
+    }
+    if (!depthwise) {
+        EF_TRY(place_patch(loader, step));
+        EF_TRY(fold_zero_point(loader, weights, step));
     }
     return ef_fuse_activation(loader, activation_field, step);
 }
@@ -90,7 +130,7 @@ static ef_status add_weighted_step(ef_loader *loader, const ef_window *window,
 ef_status ef_load_convolution(ef_loader *loader) {
     const unsigned depthwise = loader->op.code == EF_DEPTHWISE_CONV_2D;
     ef_tensor weights;
-    EF_TRY(ef_constant(loader, 1, EF_INT8, &weights));
+    EF_TRY(ef_constant(loader, 1, depthwise ? EF_INT8 : EF_PACKED, &weights));
     ef_window window = {
         .y.filter = weights.dims[HEIGHT],
         .y.dilation = ef_option(loader, CONV_DILATION_Y + depthwise, 4, 1),
@@ -104,17 +144,13 @@ ef_status ef_load_convolution(ef_loader *loader) {
     } else {
         EF_REQUIRE(weights.dims[0] == window.output_channels);
         EF_REQUIRE(weights.dims[CHANNELS] == window.input_channels);
-        if (window.y.filter * window.x.filter > 1) {
-            const uint32_t depth = (uint32_t)(weights.count / window.output_channels);
-            EF_TRY(ef_place_scratch(loader, depth, &window.patch));
-        }
     }
     return add_weighted_step(loader, &window, &weights, CONV_ACTIVATION + depthwise);
 }
 
 ef_status ef_load_fully_connected(ef_loader *loader) {
     ef_tensor weights;
-    EF_TRY(ef_constant(loader, 1, EF_INT8, &weights));
+    EF_TRY(ef_constant(loader, 1, EF_PACKED, &weights));
     EF_REQUIRE(weights.rank == 2 && ef_option(loader, DENSE_WEIGHTS_FORMAT, 1, 0) == 0);
     const int32_t units = weights.dims[EF_RANK - 2], depth = weights.dims[EF_RANK - 1];
     EF_REQUIRE(loader->output.dims[CHANNELS] == units && loader->first.count % depth == 0);

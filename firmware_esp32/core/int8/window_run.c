@@ -1,7 +1,7 @@
 /* Convolutions, fully connected layers and pools. Nearly all of a model's time is spent here. */
 #include <string.h>
 
-#include "core/int8/step.h"
+#include "core/int8/window.h"
 
 /* The filter's taps from `first` to before `end` lie on the input; tap 0 is at `origin`. */
 typedef struct {
@@ -39,6 +39,15 @@ static const int8_t *gather(const ef_step *step, const int8_t *image, taps y, ta
     return patch;
 }
 
+const int8_t *ef_patch_at(const ef_step *step, const ef_operands *at, int32_t place) {
+    const ef_window *window = &step->window;
+    const int32_t line = place / window->x.output, batch = line / window->y.output;
+    const int32_t image_bytes = window->y.input * window->x.input * window->input_channels;
+    return gather(step, at->first + batch * image_bytes,
+                  taps_at(&window->y, line % window->y.output),
+                  taps_at(&window->x, place % window->x.output), at->activations + window->patch);
+}
+
 /* Four rows of weights at once, so that each input is loaded once for four products.
  * Unrolled further than four, it runs out of RISC-V registers and gets slower. */
 static void dot_four(const int8_t *x, const int8_t *weights, int32_t depth, uint32_t sums[4]) {
@@ -65,25 +74,20 @@ static void dot_four(const int8_t *x, const int8_t *weights, int32_t depth, uint
     sums[3] = sum_d;
 }
 
-static int8_t channel_output(const ef_step *step, int32_t channel, uint32_t sum) {
-    const ef_channel *own = (const ef_channel *)(step + 1) + channel;
-    return ef_to_output(step, ef_wrapping_add((int32_t)sum, own->bias), own->factor);
-}
-
 static void convolve_pixel(const ef_step *step, const int8_t *patch, const int8_t *weights,
                            int8_t *output) {
     const ef_window *window = &step->window;
-    const int32_t depth = window->y.filter * window->x.filter * window->input_channels;
+    const int32_t depth = ef_depth(window);
     int32_t channel = 0;
     for (; channel + 4 <= window->output_channels; channel += 4, weights += 4 * depth) {
         uint32_t sums[4];
         dot_four(patch, weights, depth, sums);
-        for (int32_t i = 0; i < 4; i++) *output++ = channel_output(step, channel + i, sums[i]);
+        for (int32_t i = 0; i < 4; i++) *output++ = ef_channel_output(step, channel + i, sums[i]);
     }
     for (; channel < window->output_channels; channel++) {
         uint32_t sum = 0;
         for (int32_t i = 0; i < depth; i++) sum += (uint32_t)(patch[i] * *weights++);
-        *output++ = channel_output(step, channel, sum);
+        *output++ = ef_channel_output(step, channel, sum);
     }
 }
 
@@ -100,26 +104,41 @@ static void depthwise_pixel(const ef_step *step, const int8_t *image, taps y, ta
                 sum += (uint32_t)((value - step->first_zero) * weight);
             }
         }
-        output[channel] = channel_output(step, channel, sum);
+        output[channel] = ef_channel_output(step, channel, sum);
     }
 }
 
-static void pool_pixel(const ef_step *step, const int8_t *image, taps y, taps x, int8_t *output) {
+static void max_pool_pixel(const ef_step *step, const int8_t *image, taps y, taps x,
+                           int8_t *output) {
+    const ef_window *window = &step->window;
+    const int32_t channels = window->output_channels, greatest = step->greatest;
+    memset(output, step->least, (size_t)channels);
+    for (int32_t i = y.first; i < y.end; i++) {
+        for (int32_t j = x.first; j < x.end; j++) {
+            const int8_t *pixel = image + pixel_offset(window, y, i, x, j);
+            for (int32_t channel = 0; channel < channels; channel++) {
+                const int32_t value = pixel[channel];
+                if (value > output[channel]) {
+                    output[channel] = (int8_t)(value < greatest ? value : greatest);
+                }
+            }
+        }
+    }
+}
+
+static void average_pool_pixel(const ef_step *step, const int8_t *image, taps y, taps x,
+                               int8_t *output) {
     const ef_window *window = &step->window;
     const int32_t count = (y.end - y.first) * (x.end - x.first);
     for (int32_t channel = 0; channel < window->output_channels; channel++) {
-        int32_t sum = 0, result = INT8_MIN;
+        int32_t sum = 0;
         for (int32_t i = y.first; i < y.end; i++) {
             for (int32_t j = x.first; j < x.end; j++) {
-                const int32_t value = image[pixel_offset(window, y, i, x, j) + channel];
-                sum += value;
-                if (value > result) result = value;
+                sum += image[pixel_offset(window, y, i, x, j) + channel];
             }
         }
-        if (step->kind == EF_STEP_AVERAGE_POOL) {
-            result = (sum > 0 ? sum + count / 2 : sum - count / 2) / count;
-        }
-        output[channel] = (int8_t)ef_clamp(result, step->least, step->greatest);
+        const int32_t mean = (sum > 0 ? sum + count / 2 : sum - count / 2) / count;
+        output[channel] = (int8_t)ef_clamp(mean, step->least, step->greatest);
     }
 }
 
@@ -134,10 +153,14 @@ void ef_run_window(const ef_step *step, const ef_operands *at) {
                 const taps x = taps_at(&window->x, column);
                 if (step->kind == EF_STEP_CONVOLVE) {
                     convolve_pixel(step, gather(step, image, y, x, patch), at->second, output);
+                } else if (step->kind == EF_STEP_CONVOLVE_PACKED) {
+                    ef_convolve_packed(step, gather(step, image, y, x, patch), at->second, output);
+                } else if (step->kind == EF_STEP_MAX_POOL) {
+                    max_pool_pixel(step, image, y, x, output);
                 } else if (step->kind == EF_STEP_DEPTHWISE) {
                     depthwise_pixel(step, image, y, x, at->second, output);
                 } else {
-                    pool_pixel(step, image, y, x, output);
+                    average_pool_pixel(step, image, y, x, output);
                 }
                 output += window->output_channels;
             }

@@ -5,6 +5,7 @@ lowest offset that is free when it is written, and keeps it until its last reade
 """
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 from edgefed_server.bundling import limits
@@ -17,6 +18,10 @@ _PROGRAM_BYTES = 16
 _STEP_BYTES = 96
 _CHANNEL_BYTES = 12
 _TABLE_BYTES = 256
+_ALIGNMENT = 16
+# Those of packed.h.
+_LEAST_TILED_PLACES = 4
+_TILE_PLACES = 8
 
 RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
@@ -27,20 +32,26 @@ class Cost(NamedTuple):
     operations: int
 
 
-def plan_arena(graph: Graph) -> Cost:
+def plan_arena(graph: Graph, packed: Collection[FileTensor] = ()) -> Cost:
+    """`packed` are the kernels that will be stored so."""
     steps_bytes = operations = 0
     for operator in graph.operators:
         with operator.blamed():
             steps_bytes += _steps_bytes(operator)
             operations += _operations(operator)
-    return Cost(_PROGRAM_BYTES + steps_bytes + _activations_bytes(graph), operations)
+    return Cost(_PROGRAM_BYTES + steps_bytes + _activations_bytes(graph, packed), operations)
+
+
+def suspects_bytes(features: int) -> int:
+    """A bit for each feature, as core/suspects.c takes it from the arena."""
+    return -(-features // (8 * _ALIGNMENT)) * _ALIGNMENT
 
 
 def multiply_accumulates(graph: Graph) -> int:
     return sum(_operations(each) for each in graph.operators if each.kind in _WEIGHTED)
 
 
-def _activations_bytes(graph: Graph) -> int:
+def _activations_bytes(graph: Graph, packed: Collection[FileTensor]) -> int:
     last_reader = {
         tensor: index for index, each in enumerate(graph.operators) for tensor in each.inputs
     }
@@ -53,8 +64,8 @@ def _activations_bytes(graph: Graph) -> int:
         else:
             live[operator.output] = _first_fit(operator.output.count, list(live.values()))
         taken = list(live.values())
-        if operator.kind == "CONV_2D" and operator.inputs[1].shape[1:3] != (1, 1):
-            taken.append(_first_fit(math.prod(operator.inputs[1].shape[1:]), taken))
+        if scratch_bytes := _scratch_bytes(operator, packed):
+            taken.append(_first_fit(scratch_bytes, taken))
         with operator.blamed():
             require(
                 len(taken) <= limits.MAX_LIVE_TENSORS,
@@ -63,6 +74,17 @@ def _activations_bytes(graph: Graph) -> int:
         peak_bytes = max(peak_bytes, *(span.stop for span in taken))
         live = {tensor: span for tensor, span in live.items() if last_reader.get(tensor, 0) > index}
     return peak_bytes
+
+
+def _scratch_bytes(operator: Operator, packed: Collection[FileTensor]) -> int:
+    """Room for the inputs under a filter, and for those of several places if it is packed."""
+    if operator.kind not in ("CONV_2D", "FULLY_CONNECTED"):
+        return 0
+    kernel = operator.inputs[1]
+    depth = math.prod(kernel.shape[1:])
+    if kernel in packed and operator.output.count >= _LEAST_TILED_PLACES * kernel.shape[0]:
+        return depth + 2 * _TILE_PLACES * depth + 3
+    return depth if math.prod(kernel.shape[1:3]) > 1 and operator.kind == "CONV_2D" else 0
 
 
 def _first_fit(size_bytes: int, taken: list[range]) -> range:

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from edgefed_common.bundle import FORMATS, Bundle, Quantization, encode_bundle
 from edgefed_common.data.inputs import category_key
 from edgefed_common.schema import Schema
+from edgefed_common.suspects import trusted_ranges
 from edgefed_common.wording import quoted
 from edgefed_server.bundling import limits
-from edgefed_server.bundling.arena import plan_arena
+from edgefed_server.bundling.arena import plan_arena, suspects_bytes
 from edgefed_server.bundling.emulator import check_operators
 from edgefed_server.bundling.folds import folds_for
 from edgefed_server.bundling.graph import FileTensor, Graph, read_graph
 from edgefed_server.bundling.limits import NoBundleError, require
+from edgefed_server.bundling.packing import pack_model
 from edgefed_server.bundling.vectors import level_tests, raw_tests
 
 _TRIALS = 16
@@ -29,6 +31,7 @@ class Bundles(NamedTuple):
     lacking: dict[int, str]
     """Why the firmware that reads this format could not run the model."""
     arena_bytes: int = 0
+    """Of the highest format that was made."""
 
 
 def build_bundles(
@@ -43,15 +46,17 @@ def build_bundles(
         graph, common = _assemble(name, version, schema, int8_model, trials)
     except NoBundleError as reason:
         return Bundles({}, dict.fromkeys(FORMATS, str(reason)))
-    bundles = Bundles({}, {}, common.arena_bytes)
+    made, lacking, arena_bytes = {}, {}, 0
     for format_, adapt in zip(FORMATS, (_as_format_1, _as_format_2), strict=True):
         try:
-            content = encode_bundle(adapt(common, graph, schema), key)
+            bundle = adapt(common, graph, schema)
+            _require_fits_arena(bundle.arena_bytes)
+            content = encode_bundle(bundle, key)
             _require_fits_slot("the bundle", len(content))
-            bundles.made[format_] = content
+            made[format_], arena_bytes = content, bundle.arena_bytes
         except NoBundleError as reason:
-            bundles.lacking[format_] = str(reason)
-    return bundles
+            lacking[format_] = str(reason)
+    return Bundles(made, lacking, arena_bytes)
 
 
 def build_bundle(
@@ -82,11 +87,7 @@ def _assemble(
         f"has {inputs} and {len(schema.classes)} classes",
     )
     arena_bytes, operations = plan_arena(graph)
-    require(
-        arena_bytes <= limits.MAX_ARENA_BYTES,
-        f"the model needs an arena of {arena_bytes:,} bytes, and the firmware has "
-        f"{limits.MAX_ARENA_BYTES:,}; use fewer channels or a smaller input",
-    )
+    _require_fits_arena(arena_bytes)
     require(
         operations <= limits.MAX_OPERATIONS,
         f"one inference takes {operations:,} operations, and the firmware's limit is "
@@ -122,13 +123,35 @@ def _as_format_2(bundle: Bundle, graph: Graph, schema: Schema) -> Bundle:
         all(len(key.encode()) <= limits.MAX_CATEGORY_BYTES for key in every_key),
         f"a category of {_columns(schema)} has more than {limits.MAX_CATEGORY_BYTES} bytes",
     )
+    stages_bytes = suspects_bytes(len(schema.features))
+    model, engine_bytes = _stored_model(bundle, graph, limits.MAX_ARENA_BYTES - stages_bytes)
     return replace(
         bundle,
         format=2,
+        model=model,
+        arena_bytes=stages_bytes + engine_bytes,
+        ranges=tuple(map(tuple, trusted_ranges(schema).tolist())),
         markers=schema.markers,
         categories=keys,
         folds=folds_for(every_key) if keys else (),
         **raw_tests(graph, schema, bundle.tolerance),
+    )
+
+
+def _stored_model(bundle: Bundle, graph: Graph, room_bytes: int) -> tuple[bytes, int]:
+    """Packed where that pays and the arena has room, with the arena that the engine then needs."""
+    if packed := pack_model(graph):
+        engine_bytes = plan_arena(graph, packed.kernels).arena_bytes
+        if engine_bytes <= room_bytes:
+            return packed.content, engine_bytes
+    return bundle.model, bundle.arena_bytes
+
+
+def _require_fits_arena(arena_bytes: int) -> None:
+    require(
+        arena_bytes <= limits.MAX_ARENA_BYTES,
+        f"the model needs an arena of {arena_bytes:,} bytes, and the firmware has "
+        f"{limits.MAX_ARENA_BYTES:,}; use fewer channels or a smaller input",
     )
 
 
