@@ -1,19 +1,28 @@
-"""What the firmware costs on rv32imc: one inference, and its code."""
+"""What the firmware costs on rv32imc: one inference, a run's bundle, and its code."""
+
+import math
+from pathlib import Path
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric import ec
 
-from edgefed.esp32.runner import RV32_PACKAGES, run_model, rv32_command
+from edgefed.esp32.runner import RV32_PACKAGES, run_bundle, run_model, rv32_command
 from edgefed.esp32.sources import build_program
+from edgefed_common.bundle import PACKED_MAGIC, decode_bundle
 from edgefed_common.layout import Floats
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_models.toolchain import KerasToolchain
+from edgefed_server.bundling import build_bundle
 from edgefed_server.bundling.arena import multiply_accumulates
 from edgefed_server.bundling.graph import read_graph
+from edgefed_server.run_folder import RunFolder
 
 _BEAN_FEATURES, _BEAN_CLASSES = 16, 7
 _ROWS = 16
+_MOST_VALUES = 1 << 20
+"""What runner/run_bundle.c has room for."""
 
 
 def untrained_int8(model: str, scaled_rows: Floats, classes: int) -> bytes:
@@ -46,6 +55,34 @@ def inference_cost(name: str) -> dict[str, str | float]:
         "stack_bytes": figures.stack_bytes,
         "ram_bytes": figures.arena_bytes + figures.stack_bytes,
     }
+
+
+def run_cost(run: Path) -> dict[str, str | float]:
+    """Of the bundle that a run would be published as, from raw values to a decision."""
+    folder, key = RunFolder(run), ec.generate_private_key(ec.SECP256R1())
+    schema, model = folder.schema(), folder.model("int8")
+    content = build_bundle("bench", 1, schema, model, key)
+    bundle = decode_bundle(content, key.public_key())
+    figures = run_bundle(content, _samples(schema))
+    return {
+        "run": str(run),
+        "instructions": figures.instructions,
+        "flash_bytes": len(content),
+        "ram_bytes": bundle.arena_bytes + figures.stack_bytes,
+        "arena_bytes": bundle.arena_bytes,
+        "stack_bytes": figures.stack_bytes,
+        "packed": bundle.model.startswith(PACKED_MAGIC),
+        "model_bytes": len(bundle.model),
+        "file_bytes": len(model),
+        "macs": multiply_accumulates(read_graph(model)),
+    }
+
+
+def _samples(schema: Schema) -> Floats:
+    """Noise with each feature's mean and deviation."""
+    count = min(_ROWS, _MOST_VALUES // math.prod(schema.shape))
+    noise = np.random.default_rng(0).standard_normal((count, *schema.shape))
+    return np.asarray(noise * schema.scale + schema.mean, np.float32)
 
 
 def code_sizes() -> list[dict[str, str | int]]:

@@ -1,9 +1,10 @@
-"""Running the firmware's engine on quantised rows: on rv32imc under QEMU, or on this machine."""
+"""Running the firmware's engine, or all its stages: on rv32imc under QEMU, or on this machine."""
 
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from edgefed.esp32.sources import build_program
 from edgefed_common.errors import EdgefedError
+from edgefed_common.layout import Floats
 
 RV32_PACKAGES = "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc"
 
@@ -34,6 +36,12 @@ class Figures(msgspec.Struct, frozen=True):
     stack_bytes: int
 
 
+class DecisionFigures(msgspec.Struct, frozen=True):
+    instructions: int
+    """From raw values to a decision, for the one that took the most."""
+    stack_bytes: int
+
+
 def rv32_command(target: str = "run_model.rv32") -> list[str]:
     if not shutil.which(_QEMU):
         raise EdgefedError(f"{_QEMU} is missing; on Debian, run: sudo apt install {RV32_PACKAGES}")
@@ -44,14 +52,26 @@ def rv32_command(target: str = "run_model.rv32") -> list[str]:
 def run_model(
     command: Sequence[str], model: bytes, rows: NDArray[np.int8]
 ) -> tuple[NDArray[np.int8], Figures]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "model.tflite").write_bytes(model)
-        (folder / "inputs.bin").write_bytes(rows.tobytes())
+    with _run(command, {"model.tflite": model, "inputs.bin": rows.tobytes()}) as (folder, printed):
+        outputs = np.fromfile(folder / "outputs.bin", np.int8).reshape(len(rows), -1)
+    return outputs, msgspec.json.decode(printed, type=Figures)
+
+
+def run_bundle(bundle: bytes, samples: Floats) -> DecisionFigures:
+    """On rv32imc. The samples are raw, and must be enough for two decisions."""
+    files = {"bundle.bin": bundle, "samples.bin": samples.astype("<f4").tobytes()}
+    with _run(rv32_command("run_bundle.rv32"), files) as (_, printed):
+        return msgspec.json.decode(printed, type=DecisionFigures)
+
+
+@contextmanager
+def _run(command: Sequence[str], files: Mapping[str, bytes]) -> Iterator[tuple[Path, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
         ran = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
         if ran.returncode:
             raise EdgefedError(f"the firmware's engine stopped: {ran.stdout}{ran.stderr}".strip())
-        outputs = np.fromfile(folder / "outputs.bin", np.int8).reshape(len(rows), -1)
-    return outputs, msgspec.json.decode(ran.stdout, type=Figures)
+        yield Path(folder), ran.stdout
