@@ -9,7 +9,7 @@ from edgefed_common.settings import Settings
 from edgefed_common.wording import by_reason
 from edgefed_server.evaluations import Evaluation
 from edgefed_server.events import Event
-from edgefed_server.provider.polls import Poll
+from edgefed_server.provider.polls import Poll, VersionCounts
 from edgefed_server.records import ClientRecord
 from edgefed_server.records import Status as Ending
 from edgefed_server.registry.versions import HeldBack
@@ -122,6 +122,7 @@ class ServerStatus(msgspec.Struct, frozen=True, kw_only=True):
     devices: list[DeviceStatus]
     esp32s: list[Poll] = []
     """Whatever polls the model port under a device name. Nothing here is authenticated."""
+    esp32_answers: list[VersionCounts] = []
     quiet_after_s: float = 3600.0
     """An agent or an ESP32 that has not been heard for this long has gone quiet."""
     delta: float

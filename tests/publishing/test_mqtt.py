@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
@@ -38,16 +39,23 @@ class Broker:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
-    def subscribe(self, *login):
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def subscribe(self, *login, topics="edgefed/#"):
         """The messages of a new subscriber, as they come."""
         messages, client = [], Client(CallbackAPIVersion.VERSION2)
+        subscribed = threading.Event()
         if login:
             client.username_pw_set(*login)
-        client.on_connect = lambda *_: client.subscribe("edgefed/#", qos=1)
+        client.on_connect = lambda *_: client.subscribe(topics, qos=1)
         client.on_message = lambda _, __, message: messages.append(message)
+        client.on_subscribe = lambda *_: subscribed.set()
         client.connect("127.0.0.1", self.port)
         client.loop_start()
         self.stack.callback(client.disconnect)
+        assert subscribed.wait(60)
         return messages
 
 

@@ -16,7 +16,8 @@ from edgefed_common.settings import Settings
 from edgefed_server.config import ServerConfig
 from edgefed_server.dashboard import add_dashboard
 from edgefed_server.events import Notice, RoundDone, Started
-from edgefed_server.provider.polls import Poll
+from edgefed_server.provider.counts import Counts, Recent
+from edgefed_server.provider.polls import Poll, VersionCounts
 from edgefed_server.records import ClientRecord, ExportedModel, Window
 from edgefed_server.registry.registry import Registry
 from edgefed_server.report import write_report
@@ -104,6 +105,9 @@ def make_busy(stage):
         stage.registry.publish("pets", model)
     claims = enumerate([1, *[2] * 12, 77, None])
     polls = [Poll(f"esp-{at}", "pets", "1.0", version, None, NOW - 30) for at, version in claims]
+    counts = Counts(answers=200, suspect=50, time_us=400_000, classes={0: 150, 1: 40, 400: 10})
+    dead = {"counts": counts, "recent": Recent(100, 0.5), "suspect_feature": MARKUP}
+    polls[-3] = replace(polls[-3], **dead, free_heap_bytes=9000, reset="watchdog")
 
     windows = {10: Window(10, 0.3, 0.91, 0.4, 0.88)}
     rounds = [RoundDone(one, [], windows.get(one.round), one.round / 4) for one in folder.rounds()]
@@ -128,6 +132,7 @@ def make_busy(stage):
             device("stolen", online=False, revoked=True),
         ],
         esp32s=[*polls, Poll(MARKUP, "pets", MARKUP, 1, MARKUP, NOW)],
+        esp32_answers=[VersionCounts("pets", version, counts) for version in (2, 77)],
         running=RunStatus(id=3, state="running", folder="/runs/tuesday", name="pets", submitted=0),
         settings=Settings(dp_epsilon=8),
         events=[Notice(MARKUP), Started(summary.data, "bean-cnn", 5207, 50, []), *rounds],

@@ -27,6 +27,7 @@ def test_metrics_give_what_was_measured_and_nothing_else(stage):
         for family in families
         for sample in family.samples
     }
+    classes = stage.registry.live("pets").schema.classes
     expected = {
         ("device_online", "north"): 1,
         ("device_online", "south"): 0,
@@ -42,6 +43,15 @@ def test_metrics_give_what_was_measured_and_nothing_else(stage):
         ("model_esp32s", "pets", "2"): 12,
         ("model_esp32s", "pets", "77"): None,
         ("model_esp32s", "pets", "other"): 2,
+        ("esp32_answers_total", "pets", "2"): 200,
+        ("esp32_answers_total", "pets", "77"): None,
+        ("esp32_suspect_answers_total", "pets", "2"): 50,
+        ("esp32_alarms_total", "pets", "2"): None,
+        ("esp32_class_answers_total", classes[1], "pets", "2"): 40,
+        ("esp32_inference_seconds_total", "pets", "2"): 0.4,
+        ("esp32_suspect_devices", "pets", "2"): 1,
+        ("esp32_crashed_devices", "pets", "2"): 1,
+        ("esp32_least_free_bytes", "pets", "2"): 9000,
         ("schedule_last_success", "pets"): 0,
         ("problems",): 1,
     }

@@ -49,7 +49,10 @@ def test_a_busy_server_shows_everything_at_phone_width_as_text(page, stage):
     expect(page.locator("#devices h2")).to_contain_text("2 of 3 online")
     expect(page.locator("#session")).to_contain_text("ε = 3.00 of 8, δ = 1e-05")
     expect(page.locator("#session rect.window")).to_have_count(2)
-    counts = page.locator("#models tbody th + td")
+    field = page.locator("#models .answers")
+    expect(field.locator("td")).to_contain_text(["200", "25.0%", "2.00 ms", "9.00 kB", "75.0%"])
+    expect(page.locator("#esp32s tbody").first).to_contain_text("50% of its recent inputs")
+    counts = page.locator("#models .scroll:not(.answers) tbody th + td")
     expect(counts).to_have_text(["12", "2", "2"])  # version 2, version 1, none or unknown
     for section in ("problems", "session", "devices", "esp32s", "runs"):
         expect(page.locator(f"#{section}")).to_contain_text(MARKUP)
@@ -127,7 +130,7 @@ def test_an_esp32_that_has_gone_silent_is_not_counted_as_current(page, stage):
     ages = {"awake": 30, "unplugged": 3 * 3600}
     change(stage, esp32s=[Poll(name, "pets", None, 2, None, NOW - s) for name, s in ages.items()])
     page.goto(stage.url)
-    expect(page.locator("#models tbody th + td")).to_have_text(["1", "0"])
+    expect(page.locator("#models .scroll:not(.answers) tbody th + td")).to_have_text(["1", "0"])
     expect(page.locator("#esp32s tbody tr", has_text="silent").locator("th")).to_have_text(
         "unplugged"
     )

@@ -99,6 +99,7 @@ class Overview:
             held_back=held_back,
             devices=devices,
             esp32s=self._polls.devices(),
+            esp32_answers=self._polls.answers(),
             quiet_after_s=self._state.config.quiet_after_s,
             delta=_DELTA,
             running=next((run for run in runs if run.state == "running"), None),

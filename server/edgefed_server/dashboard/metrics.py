@@ -18,7 +18,7 @@ class _Collector:
     snapshot: Snapshot
 
     def collect(self) -> Iterator[Metric]:
-        for gauges in (_server, _devices, _session, _models, _evaluations):
+        for gauges in (_server, _devices, _session, _models, _answers, _evaluations):
             yield from gauges(self.snapshot)
 
 
@@ -30,10 +30,17 @@ def metrics_text(snapshot: Snapshot) -> bytes:
 
 
 def _gauge(name: str, meaning: str, samples: Samples) -> Metric:
-    metric = Metric(f"edgefed_{name}", meaning, "gauge")
+    return _filled(Metric(f"edgefed_{name}", meaning, "gauge"), "", samples)
+
+
+def _counter(name: str, meaning: str, samples: Samples) -> Metric:
+    return _filled(Metric(f"edgefed_{name}", meaning, "counter"), "_total", samples)
+
+
+def _filled(metric: Metric, suffix: str, samples: Samples) -> Metric:
     for labels, value in samples:
         if value is not None:
-            metric.add_sample(metric.name, labels, float(value))
+            metric.add_sample(metric.name + suffix, labels, float(value))
     return metric
 
 
@@ -139,6 +146,47 @@ def _models(snapshot: Snapshot) -> Iterator[Metric]:
             for version, number in model.esp32s.items()
         ),
     )
+
+
+def _answers(snapshot: Snapshot) -> Iterator[Metric]:
+    views = [
+        ({"model": model.listing.name, "version": str(view.version)}, view)
+        for model in snapshot.models
+        for view in model.answers
+    ]
+    for name, field, meaning in (
+        ("answers", "answers", "Decisions that ESP32s have reported."),
+        ("suspect_answers", "suspect", "Those whose input was suspect."),
+        ("alarms", "alarms", "Those that were anomalies."),
+    ):
+        samples = ((labels, getattr(view.counts, field)) for labels, view in views)
+        yield _counter(f"esp32_{name}", meaning, samples)
+    yield _counter(
+        "esp32_class_answers",
+        "Those of each class.",
+        (
+            (labels | {"class": name}, count)
+            for labels, view in views
+            for name, count in view.classes.items()
+        ),
+    )
+    yield _counter(
+        "esp32_inference_seconds",
+        "The time that they took.",
+        ((labels, view.counts.time_us / 1e6) for labels, view in views),
+    )
+    yield _gauge(
+        "esp32_answer_sum",
+        "The sum of their values, or of their anomaly scores.",
+        ((labels, view.counts.total) for labels, view in views),
+    )
+    for name, field, meaning in (
+        ("suspect_devices", "suspect_devices", "ESP32s whose recent inputs are often suspect."),
+        ("crashed_devices", "crashed", "ESP32s whose last reset was a crash or a power fault."),
+        ("least_free_bytes", "least_free_bytes", "The least free heap of any ESP32."),
+    ):
+        samples = ((labels, getattr(view, field)) for labels, view in views)
+        yield _gauge(f"esp32_{name}", meaning, samples)
 
 
 def _evaluations(snapshot: Snapshot) -> Iterator[Metric]:

@@ -35,7 +35,7 @@ def render_dashboard(snapshot: Snapshot, state: ServerState) -> str:
         status.esp32s,
         key=lambda poll: (
             status.is_silent(poll),
-            not poll.refusal,
+            not (poll.refusal or poll.troubles),
             poll.model_version == live.get(poll.model),
         ),
     )

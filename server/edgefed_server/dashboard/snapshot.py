@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from edgefed_server.events import Event, Finished, LeftOut, Notice, RoundDone, Started, Waiting
+from edgefed_server.provider.counts import Counts
 from edgefed_server.provider.polls import Poll
 from edgefed_server.records import RoundRecord, Summary, Window
 from edgefed_server.registry.catalog import Catalog
-from edgefed_server.registry.versions import ModelListing
+from edgefed_server.registry.versions import ModelListing, Version
 from edgefed_server.status import ServerStatus
 
 
@@ -27,10 +28,27 @@ class SessionView:
 
 
 @dataclass(frozen=True)
+class AnswersView:
+    """What ESP32s say of one version. The last three are of those that run it now."""
+
+    version: int
+    counts: Counts
+    classes: Counter[str]
+    suspect_devices: int
+    crashed: int
+    least_free_bytes: int | None
+
+    @property
+    def inference_s(self) -> float | None:
+        return self.counts.per_answer(self.counts.time_us / 1e6)
+
+
+@dataclass(frozen=True)
 class ModelView:
     listing: ModelListing
     esp32s: Counter[int | None]
     """Those that still poll, by version. None gathers those with no model or an unlisted one."""
+    answers: list[AnswersView]
 
 
 @dataclass(frozen=True)
@@ -43,7 +61,10 @@ class Snapshot:
 def take_snapshot(read_status: Callable[[], ServerStatus], registry: Catalog) -> Snapshot:
     status = read_status()
     polls = [poll for poll in status.esp32s if not status.is_silent(poll)]
-    models = [ModelView(listing, _esp32s(listing, polls)) for listing in registry.listing()]
+    models = [
+        ModelView(listing, _esp32s(listing, polls), _answers(listing, status, polls))
+        for listing in registry.listing()
+    ]
     return Snapshot(status, _progress(status.events), models)
 
 
@@ -52,6 +73,29 @@ def _esp32s(listing: ModelListing, polls: Iterable[Poll]) -> Counter[int | None]
     listed = {version.version for version in listing.versions}
     claimed = (poll.model_version for poll in polls if poll.model == listing.name)
     return Counter(number if number in listed else None for number in claimed)
+
+
+def _answers(listing: ModelListing, status: ServerStatus, polls: list[Poll]) -> list[AnswersView]:
+    counted = {one.version: one.counts for one in status.esp32_answers if one.model == listing.name}
+    views = []
+    for version in listing.versions:
+        key = (listing.name, version.version)
+        own = [poll for poll in polls if (poll.model, poll.model_version) == key and poll.counts]
+        if own or version.version in counted:
+            views.append(_answers_view(version, counted.get(version.version, Counts()), own))
+    return views
+
+
+def _answers_view(version: Version, counts: Counts, polls: list[Poll]) -> AnswersView:
+    names = enumerate(version.schema.classes)
+    return AnswersView(
+        version.version,
+        counts,
+        Counter({name: counts.classes[n] for n, name in names if n in counts.classes}),
+        suspect_devices=sum(poll.has_suspect_inputs for poll in polls),
+        crashed=sum(poll.crashed for poll in polls),
+        least_free_bytes=min(filter(None, (poll.free_heap_bytes for poll in polls)), default=None),
+    )
 
 
 def _progress(events: Iterable[Event]) -> SessionView:

@@ -7,8 +7,10 @@ away: the present state of each topic is sent when it is back.
 import fcntl
 import logging
 import secrets
+import ssl
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -185,6 +187,17 @@ def check_broker(url: str) -> None:
     _client(url)
 
 
+def broker_ca(url: str) -> Path | None:
+    """The private authority that the URL names, as in mqtts://host?ca=/etc/ca.pem."""
+    query = url.rpartition("@")[2].partition("?")[2]
+    if not query.startswith("ca="):
+        return None
+    path = Path(unquote(query.removeprefix("ca=")))
+    if not (url.startswith("mqtts:") and path.is_absolute()):
+        raise InputError("a broker's ?ca= needs mqtts://, and the whole path of a file")
+    return path
+
+
 def _client(url: str, identity: str | None = None) -> Client:
     try:
         parts = urlsplit(url if "://" in url else f"mqtt://{url}")
@@ -197,13 +210,17 @@ def _client(url: str, identity: str | None = None) -> Client:
         raise InputError(
             "give the MQTT broker as mqtt://[user:password@]host[:port], or mqtts:// for TLS"
         ) from None
+    authority = broker_ca(url)
     client = Client(
         CallbackAPIVersion.VERSION2, client_id=f"edgefed-{identity or secrets.token_hex(6)}"
     )
     if parts.username:
         client.username_pw_set(unquote(parts.username), unquote(parts.password or ""))
     if parts.scheme == "mqtts":
-        client.tls_set()
+        try:
+            client.tls_set_context(ssl.create_default_context(cafile=authority))
+        except OSError:
+            raise InputError(f"the broker's ?ca={authority} is no file of certificates") from None
     client.max_queued_messages_set(_MOST_UNACKNOWLEDGED)
     client.reconnect_delay_set(1, 15)
     client.connect_async(parts.hostname, port, keepalive=30)

@@ -81,11 +81,13 @@ class _Provider:
         file = request.match_info.get("file")
         if file is not None and file not in SERVED:
             return _refusal(404, f"a version's files are {', '.join(SERVED)}")
-        if poll := read_poll(name, request.headers):
-            self._polls.note(poll)
-
-        # Read for each request, so that another process's publish is followed at once.
-        index = self._registry.index(name)
+        poll, index = read_poll(name, request.headers), None
+        try:
+            # Read for each request, so that another process's publish is followed at once.
+            index = self._registry.index(name)
+        finally:
+            if poll:
+                self._polls.note(poll, bool(index and index.entry(poll.model_version or 0)))
         if index is None:
             return _refusal(404, f"there is no model {name}")
         unsure = index.numbering == "unsure" and asked == "latest" and file in BUNDLES.values()

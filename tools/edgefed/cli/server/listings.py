@@ -159,11 +159,18 @@ def _device_tables(status: ServerStatus) -> Iterator[str]:
                 p.model_version or "",
                 p.firmware or "",
                 _ago(status, p.seen) + " (silent)" * status.is_silent(p),
+                f"{p.counts.answers:,}" if p.counts else "",
                 p.refusal or "",
+                ". ".join(p.troubles),
             )
             for p in status.esp32s
         ]
-        yield aligned([("ESP32", "model", "version", "firmware", "last poll", "refusal"), *rows])
+        yield aligned(
+            [
+                ("ESP32", "model", "version", "firmware", "last poll", "answers", "refusal", ""),
+                *rows,
+            ]
+        )
 
 
 def _device_row(status: ServerStatus, device: DeviceStatus) -> tuple[str, ...]:
