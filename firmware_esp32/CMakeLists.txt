@@ -1,9 +1,20 @@
-cmake_minimum_required(VERSION 3.16)
+# The ESP-IDF component. `edgefed esp32 new` writes a project around it.
+file(GLOB sources "${CMAKE_CURRENT_LIST_DIR}/core/*.c" "${CMAKE_CURRENT_LIST_DIR}/core/int8/*.c"
+     "${CMAKE_CURRENT_LIST_DIR}/idf/*.c")
 
-# The adapter is a component of its own, so that the default build downloads nothing for it.
+idf_component_register(
+    SRCS ${sources}
+    INCLUDE_DIRS include .
+    PRIV_REQUIRES bootloader_support esp_event esp_http_client esp_netif esp_partition esp_timer
+                  esp_wifi mbedtls mqtt nvs_flash)
+
+# The kernels are tuned for -O2, whatever the application is built with. Fused multiply-adds would
+# round differently from the server, whose tests each bundle carries.
+target_compile_options(${COMPONENT_LIB} PRIVATE -O2 -ffp-contract=off)
+
 if(EDGEFED_TFLITE_MICRO)
-    list(APPEND EXTRA_COMPONENT_DIRS "${CMAKE_CURRENT_LIST_DIR}/tflite_micro_engine")
+    target_compile_definitions(${COMPONENT_LIB} PRIVATE EF_ENGINE=ef_tflite_micro_engine)
+    idf_component_optional_requires(PRIVATE tflite_micro_engine)
+else()
+    target_compile_definitions(${COMPONENT_LIB} PRIVATE EF_ENGINE=ef_int8_engine)
 endif()
-
-include($ENV{IDF_PATH}/tools/cmake/project.cmake)
-project(edgefed)

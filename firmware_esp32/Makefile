@@ -7,19 +7,20 @@ FUZZ_SECONDS ?= 600
 ENGINE := core/status.c $(wildcard core/int8/*.c)
 CORE := $(sort $(ENGINE) $(wildcard core/*.c))
 # From raw values to a decision: all of the core that needs no platform.
-ON_A_PLATFORM := $(addprefix core/,console.c device.c settings.c signature.c slot.c updater.c)
+ON_A_PLATFORM := $(addprefix core/,api.c console.c counts.c device.c discovery.c mqtt.c settings.c \
+	signature.c slot.c updater.c)
 STAGES := $(filter-out $(ON_A_PLATFORM),$(CORE))
-HEADERS := $(wildcard core/*.h core/int8/*.h host/*.h runner/*.h test/*.h)
+HEADERS := $(wildcard core/*.h core/int8/*.h host/*.h include/*.h runner/*.h test/*.h)
 
 COMMON := -std=gnu11 -I. -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Werror
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-LIBRARIES := -lmbedcrypto -lm -pthread
+LIBRARIES := -lmbedtls -lmbedx509 -lmbedcrypto -lm -pthread
 
 # The ESP32-C3's instruction set. Debian has no rv32imc libraries, so rv32im's are linked.
 RV32_COMMON := -mabi=ilp32 --specs=picolibc.specs
 RV32_COMPILE := $(RV32_COMMON) -march=rv32imc -misa-spec=2.2 -O2
 # This picolibc has no threads, and so no locks for a stream.
-build/rv32/core/console.o: RV32_COMPILE += '-Dflockfile(f)=' '-Dfunlockfile(f)='
+build/rv32/core/console.o: RV32_COMPILE += '-Dflockfile(f)=(void)(f)' '-Dfunlockfile(f)=(void)(f)'
 RV32_LINK := $(RV32_COMMON) -march=rv32im --oslib=semihost --crt0=semihost \
 	-Wl,--defsym=__flash=0x80000000,--defsym=__flash_size=0x200000 \
 	-Wl,--defsym=__ram=0x80200000,--defsym=__ram_size=0x2000000,--defsym=__stack_size=0x10000
@@ -87,7 +88,7 @@ build/answer_lines.rv32: $(call objects,rv32,$(ANSWER_LINES))
 build/sizes.rv32: $(call objects,rv32,$(filter-out core/signature.c,$(CORE)))
 	$(RV32)size $^ > $@
 
-build/power_cuts build/scripted: build/%: \
+build/power_cuts build/reports build/scripted: build/%: \
 		$(call objects,sanitized,test/%.c test/rig.c host/environment.c $(CORE))
 	$(CC) $(SANITIZE) $^ $(LIBRARIES) -o $@
 

@@ -3,51 +3,51 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/api.h"
 #include "core/json.h"
-#include "core/readings.h"
 
 /* A line holds the stream's lock from its first byte, so that no other task's output lands in it.
  */
-static void begin_line(FILE *out) { flockfile(out); }
+static void begin_line(const ef_console *console) { flockfile(console->out); }
 
-static void end_line(FILE *out) {
-    putc('\n', out);
-    fflush(out);
-    funlockfile(out);
+static void end_line(const ef_console *console) {
+    putc('\n', console->out);
+    fflush(console->out);
+    if (console->after_line) console->after_line();
+    funlockfile(console->out);
 }
 
-static void print_error(FILE *out, const char *text) {
-    begin_line(out);
-    ef_json_field(out, "{", "error", text);
-    putc('}', out);
-    end_line(out);
+static void print_error(const ef_console *console, const char *text) {
+    begin_line(console);
+    ef_json_field(console->out, "{", "error", text);
+    putc('}', console->out);
+    end_line(console);
 }
 
-static void answer_sample(ef_console *console) {
-    ef_decision decision;
-    const ef_status status = ef_device_answer(console->device, &decision);
+static void print_answer(const ef_console *console, ef_status status, const ef_decision *decision) {
     if (status != EF_OK) {
-        print_error(console->out, ef_status_text(status));
+        print_error(console, ef_status_text(status));
         return;
     }
-    begin_line(console->out);
-    ef_json_decision(console->out, &decision);
-    end_line(console->out);
+    begin_line(console);
+    ef_json_decision(console->out, decision);
+    end_line(console);
 }
 
 static void answer_cells(ef_console *console, ef_cells cells) {
     ef_model *live = &console->device->live;
     char problem[160];
     if (console->device->slot == EF_NO_SLOT) {
-        print_error(console->out, "no model yet");
+        print_error(console, ef_status_text(EF_NO_MODEL));
     } else if (ef_model_sample_steps(live) == 1 && ef_csv_is_header(cells, &live->bundle)) {
         memcpy(console->header_text, console->line, console->length + 1);
         console->header = cells;
         console->header.first = console->header_text + (cells.first - console->line);
     } else if (ef_csv_set_sample(live, console->header, cells, problem, sizeof problem)) {
-        answer_sample(console);
+        ef_decision decision;
+        print_answer(console, ef_device_answer(console->device, &decision), &decision);
     } else {
-        print_error(console->out, problem);
+        print_error(console, problem);
     }
 }
 
@@ -55,11 +55,13 @@ static void answer_line(ef_console *console) {
     char *line = console->line;
     line[console->length] = '\0';
     if (strncmp(line, "\xef\xbb\xbf", 3) == 0) line += 3; /* Spreadsheets start UTF-8 so. */
-    if (console->spoiled) {
+    if (console->holed) {
+        print_error(console, "input was lost here; wait for each answer before the next line");
+    } else if (console->spoiled) {
         char problem[80];
         snprintf(problem, sizeof problem, "a line must be UTF-8 text of less than %lu bytes",
                  (unsigned long)console->capacity);
-        print_error(console->out, problem);
+        print_error(console, problem);
     } else if (strcmp(line, "status") == 0) {
         ef_console_print_status(console);
     } else if (line[strspn(line, " \t,;")] != '\0') {
@@ -74,7 +76,7 @@ void ef_console_feed(ef_console *console, const char *bytes, size_t count) {
         if (*bytes == '\n' || *bytes == '\r') {
             answer_line(console);
             console->length = 0;
-            console->spoiled = false;
+            console->spoiled = console->holed = false;
         } else if (*bytes && console->length + 1 < console->capacity) {
             console->line[console->length++] = *bytes;
         } else {
@@ -83,37 +85,42 @@ void ef_console_feed(ef_console *console, const char *bytes, size_t count) {
     }
 }
 
+void ef_console_note_loss(ef_console *console) { console->holed = true; }
+
 void ef_console_answer_sensor(ef_console *console, ef_sensor sensor) {
-    ef_device *device = console->device;
-    device->platform->lock();
-    if (device->slot != EF_NO_SLOT && sensor.count) {
-        if (ef_readings_set(&device->live, sensor)) {
-            answer_sample(console);
-        } else {
-            print_error(console->out, ef_status_text(EF_MISSING_FEATURE));
-        }
-    }
-    device->platform->unlock();
+    if (!sensor.count) return;
+    ef_decision decision;
+    console->device->platform->lock();
+    const ef_status status = ef_device_give(console->device, sensor, &decision);
+    if (status != EF_NO_MODEL) print_answer(console, status, &decision);
+    console->device->platform->unlock();
+}
+
+static void print_count(FILE *out, const char *name, uint32_t count) {
+    fprintf(out, ",\"%s\":%" PRIu32, name, count);
 }
 
 void ef_console_print_status(const ef_console *console) {
-    const ef_device *device = console->device;
-    const ef_platform *platform = device->platform;
     FILE *out = console->out;
-    platform->lock();
-    begin_line(out);
-    ef_json_field(out, "{", "device", device->settings->device);
-    ef_json_field(out, ",", "firmware", EF_FIRMWARE_VERSION);
-    ef_json_field(out, ",", "engine", device->engine->name);
-    ef_json_field(out, ",", "model", device->settings->model);
-    fprintf(out, ",\"version\":%" PRIu32 ",\"inference_us\":%" PRIu32, ef_device_version(device),
-            device->inference_us);
-    if (platform->free_heap_bytes) {
-        fprintf(out, ",\"free_heap_bytes\":%" PRIu32, platform->free_heap_bytes());
-    }
-    ef_json_field(out, ",", "poll", device->last_poll);
-    ef_json_field(out, ",", "refusal", device->last_refusal);
+    edgefed_status status;
+    ef_read_status(console->device, &status);
+    begin_line(console);
+    ef_json_field(out, "{", "device", status.device);
+    ef_json_field(out, ",", "firmware", status.firmware);
+    ef_json_field(out, ",", "engine", status.engine);
+    ef_json_field(out, ",", "model", status.model);
+    print_count(out, "version", status.version);
+    print_count(out, "answers", status.answers);
+    print_count(out, "suspect_answers", status.suspect_answers);
+    print_count(out, "inference_us", status.inference_us);
+    if (status.free_heap_bytes) print_count(out, "free_heap_bytes", status.free_heap_bytes);
+    if (*status.reset) ef_json_field(out, ",", "reset", status.reset);
+    if (*status.network) ef_json_field(out, ",", "network", status.network);
+    ef_json_field(out, ",", "mqtt", status.mqtt);
+    print_count(out, "unsent", status.unsent);
+    ef_json_field(out, ",", "poll", status.poll);
+    ef_json_field(out, ",", "refusal", status.refusal);
+    if (console->add_to_status) console->add_to_status(out);
     putc('}', out);
-    end_line(out);
-    platform->unlock();
+    end_line(console);
 }

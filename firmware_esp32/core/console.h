@@ -12,14 +12,21 @@ typedef struct {
     FILE *out;
     char *line, *header_text;
     size_t capacity;
+    /* These may be NULL. The first follows each line, and the second adds fields to the status. */
+    void (*after_line)(void);
+    void (*add_to_status)(FILE *out);
 
     size_t length;
     bool spoiled; /* The line so far is too long, or has a NUL in it. */
+    bool holed;   /* Some of it never arrived. */
     ef_cells header;
 } ef_console;
 
 /* Take bytes as they arrive, and answer each line that they complete. */
 void ef_console_feed(ef_console *console, const char *bytes, size_t count);
+
+/* The port has lost bytes at this point, so what ends at the next line end gets an error. */
+void ef_console_note_loss(ef_console *console);
 
 /* Answer a sensor's readings, if there are some and there is a model. */
 void ef_console_answer_sensor(ef_console *console, ef_sensor sensor);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/mqtt.h"
 #include "core/readings.h"
 #include "core/slot.h"
 
@@ -39,16 +40,24 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
         if (key < key_of(device, live)) return EF_RETIRED_KEY;
         if (!newer(device, header, live)) return EF_NOT_NEWER;
     }
-    if (header->total_bytes > EF_MAX_BUNDLE_BYTES) return EF_TOO_LARGE;
-    return header->arena_bytes > EF_ARENA_BYTES ? EF_ARENA_TOO_SMALL : EF_OK;
+    if (header->total_bytes > ef_slot_room_bytes(&device->platform->flash)) return EF_TOO_LARGE;
+    return header->arena_bytes > device->platform->arena_bytes ? EF_ARENA_TOO_SMALL : EF_OK;
 }
 
 ef_status ef_device_answer(ef_device *device, ef_decision *decision) {
     const uint32_t start_us = device->platform->clock_us();
     EF_TRY(ef_model_answer(&device->live, decision));
-    if (decision->kind != EF_PENDING)
-        device->inference_us = device->platform->clock_us() - start_us;
+    if (decision->kind == EF_PENDING) return EF_OK;
+    device->inference_us = device->platform->clock_us() - start_us;
+    ef_counts_add(&device->counts, decision, device->inference_us);
+    if (device->mqtt) ef_mqtt_queue(device->mqtt, decision);
     return EF_OK;
+}
+
+ef_status ef_device_give(ef_device *device, ef_sensor sensor, ef_decision *decision) {
+    if (device->slot == EF_NO_SLOT) return EF_NO_MODEL;
+    if (!ef_readings_set(&device->live, sensor)) return EF_MISSING_FEATURE;
+    return ef_device_answer(device, decision);
 }
 
 /* Nothing past the header is read until the signature has been checked. */
@@ -66,7 +75,7 @@ static ef_status read_trusted(ef_device *device, int slot, ef_model *model) {
 }
 
 static ef_status load(const ef_device *device, ef_model *model) {
-    return ef_model_load(model, (ef_arena){device->platform->arena, EF_ARENA_BYTES});
+    return ef_model_load(model, (ef_arena){device->platform->arena, device->platform->arena_bytes});
 }
 
 static ef_status go_live(ef_device *device, int slot) {
@@ -84,6 +93,8 @@ static ef_status go_live(ef_device *device, int slot) {
     if (status == EF_OK) {
         device->live = next;
         device->slot = slot;
+        device->counts = (ef_counts){.series = platform->random()};
+        if (device->mqtt) ef_mqtt_model_changed(device->mqtt);
     } else if (device->slot != EF_NO_SLOT && load(device, &device->live) != EF_OK) {
         device->slot = EF_NO_SLOT;
     }

@@ -1,6 +1,7 @@
 /* A device's live model: which bundle it trusts, and how it changes to another. */
 #pragma once
 
+#include "core/counts.h"
 #include "core/model.h"
 #include "core/platform.h"
 #include "core/sensor.h"
@@ -16,6 +17,8 @@ typedef struct {
     const ef_engine *engine;
     ef_sensor sensor; /* Only its names and counts are used. */
 
+    struct ef_mqtt *mqtt; /* NULL without a broker. */
+
     /* Only the updater's task changes these, and under the lock. Other tasks take it to read. */
     int slot;
     ef_model live;
@@ -24,6 +27,7 @@ typedef struct {
 
     /* Whoever answers a sample changes these, under the lock. */
     uint32_t inference_us;
+    ef_counts counts;
 } ef_device;
 
 /* Start on the newest accepted bundle that still passes every check, if there is one. */
@@ -42,3 +46,6 @@ ef_status ef_device_switch(ef_device *device);
 /* Answer the sample that has been set in `live`. The lock is held from its first value until the
  * decision has been used. Every sample comes this way, whatever its source. */
 ef_status ef_device_answer(ef_device *device, ef_decision *decision);
+
+/* Set the sample from a sensor's readings, and answer it. The lock is held as above. */
+ef_status ef_device_give(ef_device *device, ef_sensor sensor, ef_decision *decision);

@@ -6,15 +6,18 @@
 #include <stdint.h>
 
 #define EF_SECTOR_BYTES 4096u
+#define EF_ETAG_BYTES 80
+
+/* What the largest bundle needs. An application may give less, and then refuses such a bundle. */
 #define EF_SLOT_BYTES (512u * 1024)
 #define EF_ARENA_BYTES (104u * 1024) /* A classic ESP32's largest free block is about 110 KB. */
-#define EF_ETAG_BYTES 80
 
 /* Two slots of NOR flash: erasing sets a sector to 0xff, and writing can only clear bits. */
 typedef struct {
     const uint8_t *mapped[2];
     bool (*erase_sector)(int slot, uint32_t offset);
     bool (*write)(int slot, uint32_t offset, const void *bytes, uint32_t count);
+    uint32_t slot_bytes; /* Whole sectors: at least two, and at most EF_SLOT_BYTES. */
 } ef_flash;
 
 /* A header with an empty value is not sent. */
@@ -27,6 +30,7 @@ typedef struct {
     int status;
     char etag[EF_ETAG_BYTES];
     uint32_t length_bytes, range_start;
+    bool untrusted; /* There is no response, because the server's certificate was refused. */
 } ef_response;
 
 /* `get` passes each of the response's headers to this. */
@@ -48,6 +52,12 @@ typedef struct {
     void (*unlock)(void);
     uint32_t (*random)(void);
     uint32_t (*clock_us)(void);
-    uint32_t (*free_heap_bytes)(void); /* NULL where it means nothing. */
-    uint8_t *arena;                    /* EF_ARENA_BYTES, 16-byte aligned. */
+    void (*poll_now)(void); /* End the updater's wait. */
+    uint8_t *arena;         /* 16-byte aligned. */
+    uint32_t arena_bytes;
+
+    /* These are NULL where they mean nothing. */
+    uint32_t (*free_heap_bytes)(void);
+    void (*describe_network)(char *text, size_t capacity);
+    const char *reset_reason;
 } ef_platform;

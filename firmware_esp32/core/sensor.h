@@ -1,4 +1,4 @@
-/* What a sensor supplies. The function that a user fills in is in main/sensor.c. */
+/* What a sensor supplies. */
 #pragma once
 
 #include <stddef.h>
@@ -19,5 +19,5 @@ typedef struct {
     size_t count; /* 0 if there is no sensor. */
 } ef_sensor;
 
-/* The readings and their names must outlive the call. */
+/* The serial example calls this, in its sensor.c. The readings and names must outlive the call. */
 ef_sensor ef_sensor_read(void);

@@ -12,6 +12,8 @@ static bool has_entry(const ef_flash *flash, int slot, uint32_t at, const char *
     return memcmp(flash->mapped[slot] + at, entry, 4) == 0;
 }
 
+uint32_t ef_slot_room_bytes(const ef_flash *flash) { return flash->slot_bytes - EF_SECTOR_BYTES; }
+
 const uint8_t *ef_slot_bundle(const ef_flash *flash, int slot) {
     return flash->mapped[slot] + EF_SECTOR_BYTES;
 }
@@ -37,7 +39,7 @@ uint32_t ef_slot_received_bytes(const ef_flash *flash, int slot) {
     uint32_t bytes = 0;
     for (const uint8_t *mark = flash->mapped[slot] + MARKS_AT; *mark != 0xff; mark++) {
         bytes += EF_SECTOR_BYTES;
-        if (bytes >= EF_MAX_BUNDLE_BYTES) return 0;
+        if (bytes >= ef_slot_room_bytes(flash)) return 0;
     }
     return bytes;
 }

@@ -9,6 +9,9 @@
 
 #define EF_MAX_BUNDLE_BYTES (EF_SLOT_BYTES - EF_SECTOR_BYTES)
 
+/* The size of the largest bundle that a slot holds. */
+uint32_t ef_slot_room_bytes(const ef_flash *flash);
+
 const uint8_t *ef_slot_bundle(const ef_flash *flash, int slot);
 /* Of the bundle that the slot holds or was receiving. Empty if there is none. */
 const char *ef_slot_etag(const ef_flash *flash, int slot);

@@ -20,6 +20,8 @@ const char *ef_status_text(ef_status status) {
     case EF_WRONG_TEST_INPUT: return "wrong input for a test's raw values";
     case EF_WRONG_TEST_OUTPUT: return "wrong output for a test input";
     case EF_FLASH_FAILED: return "flash write failed";
+    case EF_NO_MODEL: return "no model yet";
+    case EF_NOT_STARTED: return "edgefed has not been started";
     }
     return "unknown";
 }

@@ -20,6 +20,8 @@ typedef enum {
     EF_WRONG_TEST_INPUT,
     EF_WRONG_TEST_OUTPUT,
     EF_FLASH_FAILED,
+    EF_NO_MODEL,
+    EF_NOT_STARTED,
 } ef_status;
 
 const char *ef_status_text(ef_status status);

@@ -43,6 +43,25 @@ void ef_updater_start(ef_updater *updater, ef_device *device) {
         ef_slot_received_bytes(&device->platform->flash, ef_device_spare_slot(device));
 }
 
+/* For a text that travels in a header. */
+static void make_printable(char *text) {
+    for (; *text; text++) {
+        if (*text < ' ' || *text > '~') *text = '?';
+    }
+}
+
+static void read_counts(ef_updater *updater) {
+    const ef_device *device = updater->device;
+    updater->counts[0] = updater->last_suspect[0] = '\0';
+    if (device->slot == EF_NO_SLOT) return;
+    device->platform->lock();
+    ef_counts_write(&device->counts, updater->counts);
+    const char *suspect = device->counts.last_suspect;
+    device->platform->unlock();
+    if (suspect) snprintf(updater->last_suspect, sizeof updater->last_suspect, "%s", suspect);
+    make_printable(updater->last_suspect);
+}
+
 static void request(ef_updater *updater, const char *file, ef_response *response) {
     const ef_device *device = updater->device;
     const ef_settings *settings = device->settings;
@@ -52,11 +71,15 @@ static void request(ef_updater *updater, const char *file, ef_response *response
     if (!*partial || updater->received_bytes < EF_BUNDLE_HEADER_BYTES) updater->received_bytes = 0;
 
     char url[sizeof settings->server + sizeof settings->model + 32];
-    char bearer[sizeof settings->token + 8], version[12], range[20];
+    char bearer[sizeof settings->token + 8], version[12], range[20], free_heap[12] = "";
     snprintf(url, sizeof url, "%s/v1/models/%s/latest/%s", settings->server, settings->model, file);
     snprintf(bearer, sizeof bearer, "Bearer %s", settings->token);
     snprintf(version, sizeof version, "%" PRIu32, ef_device_version(device));
     snprintf(range, sizeof range, "bytes=%" PRIu32 "-", updater->received_bytes);
+    if (device->platform->free_heap_bytes) {
+        snprintf(free_heap, sizeof free_heap, "%" PRIu32, device->platform->free_heap_bytes());
+    }
+    read_counts(updater);
     const ef_header headers[] = {
         {"Authorization", *settings->token ? bearer : ""},
         {"If-None-Match", updater->polls_until_retry ? updater->declined_etag : known},
@@ -66,6 +89,10 @@ static void request(ef_updater *updater, const char *file, ef_response *response
         {"X-Edgefed-Firmware", EF_FIRMWARE_VERSION},
         {"X-Edgefed-Model-Version", device->slot == EF_NO_SLOT ? "" : version},
         {"X-Edgefed-Refusal", device->last_refusal},
+        {"X-Edgefed-Counts", updater->counts},
+        {"X-Edgefed-Suspect", updater->last_suspect},
+        {"X-Edgefed-Free-Heap", free_heap},
+        {"X-Edgefed-Reset", device->platform->reset_reason ? device->platform->reset_reason : ""},
     };
     *response = (ef_response){0};
     if (!device->platform->http.get(url, headers, sizeof headers / sizeof *headers, response)) {
@@ -89,9 +116,7 @@ static void note_refusal(ef_device *device, uint32_t version, ef_status status) 
     const int start = version ? sprintf(text, "version %" PRIu32 ": ", version) : 0;
     snprintf(text + start, sizeof device->last_refusal - (size_t)start, "%s%s%.48s",
              ef_status_text(status), named ? ": " : "", named ? device->missing_feature : "");
-    for (; *text; text++) {
-        if (*text < ' ' || *text > '~') *text = '?'; /* It travels in a header. */
-    }
+    make_printable(text);
     device->platform->unlock();
 }
 
@@ -201,8 +226,9 @@ static outcome handle(ef_updater *updater, const ef_response *response) {
     }
 }
 
-static const char *describe(outcome result, int status) {
-    if (!status) return "no answer";
+static const char *describe(outcome result, const ef_response *response) {
+    const int status = response->status;
+    if (!status) return response->untrusted ? "certificate not trusted" : "no answer";
     if (status == 401) return "wrong read token";
     if (status == 404) return "no bundle published";
     if (result == FAILED || result == CUT) return status / 100 == 2 ? "download cut" : "failed";
@@ -236,7 +262,7 @@ uint32_t ef_updater_poll(ef_updater *updater) {
 
     device->platform->lock();
     snprintf(device->last_poll, sizeof device->last_poll, response.status ? "%s (%d)" : "%s",
-             describe(result, response.status), response.status);
+             describe(result, &response), response.status);
     device->platform->unlock();
     return next_delay_ms(updater, result);
 }

@@ -13,6 +13,7 @@ typedef struct {
     char declined_etag[EF_ETAG_BYTES];
     uint32_t declined_version, declined_times, polls_until_retry;
 
+    char counts[EF_COUNTS_TEXT_BYTES], last_suspect[65];
     uint8_t chunk[1024];
 } ef_updater;
 

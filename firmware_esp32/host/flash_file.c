@@ -30,6 +30,6 @@ bool host_open_flash(ef_flash *flash, const char *path) {
     slots[0] = mmap(NULL, 2 * EF_SLOT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (slots[0] == MAP_FAILED) return false;
     slots[1] = slots[0] + EF_SLOT_BYTES;
-    *flash = (ef_flash){{slots[0], slots[1]}, erase_sector, write_bytes};
+    *flash = (ef_flash){{slots[0], slots[1]}, erase_sector, write_bytes, EF_SLOT_BYTES};
     return true;
 }

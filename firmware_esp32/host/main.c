@@ -1,6 +1,7 @@
 /* A device without a board: CSV on stdin, JSON on stdout, and each change of status on stderr.
  *
- * Usage: host_device FLASH_FILE. SIGUSR1 stands for an MQTT notice. It exits when stdin ends.
+ * Usage: host_device FLASH_FILE. It exits when stdin ends. The setting `mqtt_socket` is the file
+ * descriptor of its MQTT client, and SIGUSR1 brings the next poll forward.
  */
 #include <pthread.h>
 #include <signal.h>
@@ -24,6 +25,8 @@ static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
 static uint32_t random_number(void) { return (uint32_t)random(); }
 
+static void poll_now(void) { kill(getpid(), SIGUSR1); }
+
 static uint32_t clock_us(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -31,7 +34,9 @@ static uint32_t clock_us(void) {
 }
 
 static uint32_t poll_and_report(void) {
+    lock();
     const ef_device before = device;
+    unlock();
     const uint32_t delay_ms = ef_updater_poll(&updater);
     if (before.slot != device.slot || strcmp(before.last_poll, device.last_poll) != 0 ||
         strcmp(before.last_refusal, device.last_refusal) != 0) {
@@ -49,6 +54,13 @@ static void *keep_polling(void *first_delay_ms) {
     return NULL;
 }
 
+static void feed(ef_console *console, const char *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        ef_console_feed(console, bytes + i, 1);
+        if (!console->length) host_send_decisions();
+    }
+}
+
 int main(int count, char **arguments) {
     static _Alignas(16) uint8_t arena[EF_ARENA_BYTES];
     static char line[LINE_BYTES], header_text[LINE_BYTES];
@@ -57,7 +69,9 @@ int main(int count, char **arguments) {
                                    .unlock = unlock,
                                    .random = random_number,
                                    .clock_us = clock_us,
-                                   .arena = arena};
+                                   .poll_now = poll_now,
+                                   .arena = arena,
+                                   .arena_bytes = sizeof arena};
     sigemptyset(&notices);
     sigaddset(&notices, SIGUSR1);
     pthread_sigmask(SIG_BLOCK, &notices, NULL);
@@ -78,6 +92,10 @@ int main(int count, char **arguments) {
     device = (ef_device){.platform = &platform, .settings = &settings, .engine = &ef_int8_engine};
     ef_device_boot(&device);
     ef_updater_start(&updater, &device);
+    char socket[12];
+    if (host_get_setting("mqtt_socket", socket, sizeof socket) &&
+        !host_start_mqtt(&device, atoi(socket)))
+        return 1;
 
     /* Rows that are piped in should meet the newest model, so the first poll comes before them. */
     static uint32_t delay_ms;
@@ -92,8 +110,8 @@ int main(int count, char **arguments) {
                           .capacity = LINE_BYTES};
     char bytes[4096];
     for (ssize_t got; !ferror(stdout) && (got = read(STDIN_FILENO, bytes, sizeof bytes)) > 0;) {
-        ef_console_feed(&console, bytes, (size_t)got);
+        feed(&console, bytes, (size_t)got);
     }
-    ef_console_feed(&console, "\n", 1);
+    feed(&console, "\n", 1);
     return 0;
 }

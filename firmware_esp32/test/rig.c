@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/bytes.h"
+#include "core/json.h"
 #include "host/host.h"
 
 rig_state rig;
@@ -13,7 +14,7 @@ static bool locked;
 
 /* Move flash towards `target`, all the way unless this operation is the one that is cut. */
 static bool change(int slot, uint32_t offset, const uint8_t *target, uint32_t count) {
-    CHECK(slot != rig.device.slot && offset + count <= EF_SLOT_BYTES);
+    CHECK(slot != rig.device.slot && offset + count <= rig.platform.flash.slot_bytes);
     const bool cut = ++rig.operations == rig.cut_at;
     const rig_tear tear = cut ? rig.tear : RIG_ALL;
     uint8_t *bytes = rig.flash[slot] + offset;
@@ -47,6 +48,10 @@ static const char *header(const ef_header *headers, size_t count, const char *na
 
 static bool get(const char *url, const ef_header *headers, size_t count, ef_response *response) {
     CHECK(!locked && strstr(url, "/latest/bundle2"));
+    for (size_t i = 0; rig.prints_headers && i < count; i++) {
+        ef_json_field(stdout, i ? "," : "{", headers[i].name, headers[i].value);
+        if (i + 1 == count) puts("}");
+    }
     if (!rig.served_bytes) return false;
     sprintf(response->etag, "\"%x\"", (unsigned)ef_u32(rig.served + rig.served_bytes - 4));
     position = 0;
@@ -74,6 +79,8 @@ static uint32_t read_body(uint8_t *bytes, uint32_t count) {
 static void close_connection(void) {}
 static uint32_t random_number(void) { return (uint32_t)rand(); }
 
+static uint32_t free_heap_bytes(void) { return 123456; }
+
 static void lock(void) {
     CHECK(!locked);
     locked = true;
@@ -91,19 +98,24 @@ void rig_start(void) {
 
 void rig_boot(void) {
     static _Alignas(16) uint8_t arena[EF_ARENA_BYTES];
-    static const ef_platform platform = {
-        .flash = {{rig.flash[0], rig.flash[1]}, erase_sector, write_bytes},
+    rig.platform = (ef_platform){
+        .flash = {{rig.flash[0], rig.flash[1]}, erase_sector, write_bytes, EF_SLOT_BYTES},
         .http = {get, read_body, close_connection},
         .lock = lock,
         .unlock = unlock,
         .random = random_number,
         .clock_us = random_number,
         .arena = arena,
+        .arena_bytes = sizeof arena,
+        .free_heap_bytes = free_heap_bytes,
+        .reset_reason = "brownout",
     };
+    if (rig.slot_bytes) rig.platform.flash.slot_bytes = rig.slot_bytes;
+    if (rig.arena_bytes) rig.platform.arena_bytes = rig.arena_bytes;
     memset(arena, 0x5a, sizeof arena);
     locked = false;
     rig.operations = rig.cut_at = rig.sent_bytes = 0;
-    rig.device = (ef_device){.platform = &platform,
+    rig.device = (ef_device){.platform = &rig.platform,
                              .settings = &settings,
                              .engine = &ef_int8_engine,
                              .sensor = rig.sensor};
@@ -117,5 +129,7 @@ void rig_serve(const char *bundle_path) {
     rig.served_bytes = (uint32_t)fread(rig.served, 1, sizeof rig.served, file);
     fclose(file);
 }
+
+bool rig_locked(void) { return locked; }
 
 uint32_t rig_version(void) { return ef_device_version(&rig.device); }

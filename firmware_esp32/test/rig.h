@@ -28,7 +28,11 @@ typedef struct {
     uint8_t served[EF_SLOT_BYTES];
     uint32_t served_bytes, sent_bytes; /* Nothing served is no network. */
 
+    bool prints_headers;
+
+    uint32_t slot_bytes, arena_bytes; /* Less than the usual, unless they are 0. */
     ef_sensor sensor;
+    ef_platform platform;
     ef_device device;
     ef_updater updater;
 } rig_state;
@@ -39,4 +43,5 @@ extern rig_state rig;
 void rig_start(void);
 void rig_boot(void);
 void rig_serve(const char *bundle_path);
+bool rig_locked(void);
 uint32_t rig_version(void);

@@ -1,10 +1,13 @@
 /* A device with a sensor, driven by its arguments: `poll`, `boot`, `offline`, `sense`, `status`,
- * or the path of a bundle to serve. Each answers with a line of JSON, if it has anything to say.
+ * `give`, `headers`, `slot=BYTES`, `arena=BYTES`, `feed=TEXT`, `lose`, or the path of a bundle to
+ * serve. Each answers with a line of JSON, if it has anything to say.
  */
 #include <math.h>
 #include <string.h>
 
+#include "core/api.h"
 #include "core/console.h"
+#include "core/json.h"
 #include "test/rig.h"
 
 ef_sensor ef_sensor_read(void) {
@@ -30,11 +33,30 @@ static void poll_once(void) {
            (unsigned)rig.operations, (unsigned)rig.sent_bytes);
 }
 
+/* As an application would. */
+static void give(void) {
+    const ef_sensor sensor = ef_sensor_read();
+    edgefed_decision decision;
+    const ef_status status = edgefed_give(sensor.readings, sensor.count, &decision);
+    ef_json_field(stdout, "{", "status", ef_status_text(status));
+    ef_json_field(stdout, ",", "label", decision.label);
+    ef_json_field(stdout, ",", "suspect", decision.suspect);
+    printf(",\"kind\":%d,\"index\":%u,\"confidence\":%f,\"suspect_count\":%u,\"version\":%u}\n",
+           decision.kind, (unsigned)decision.label_index, (double)decision.confidence,
+           (unsigned)decision.suspect_count, (unsigned)decision.version);
+}
+
 int main(int count, char **words) {
-    ef_console console = {.device = &rig.device, .out = stdout};
+    char line[64], header_text[sizeof line];
+    ef_console console = {.device = &rig.device,
+                          .out = stdout,
+                          .line = line,
+                          .header_text = header_text,
+                          .capacity = sizeof line};
     rig.sensor = ef_sensor_read();
     rig_start();
     rig_boot();
+    ef_api_attach(&rig.device);
     for (int i = 1; i < count; i++) {
         if (strcmp(words[i], "poll") == 0) {
             poll_once();
@@ -46,6 +68,17 @@ int main(int count, char **words) {
             ef_console_answer_sensor(&console, ef_sensor_read());
         } else if (strcmp(words[i], "status") == 0) {
             ef_console_print_status(&console);
+        } else if (strcmp(words[i], "give") == 0) {
+            give();
+        } else if (strcmp(words[i], "headers") == 0) {
+            rig.prints_headers = true;
+        } else if (strcmp(words[i], "lose") == 0) {
+            ef_console_note_loss(&console);
+        } else if (strncmp(words[i], "feed=", 5) == 0) {
+            ef_console_feed(&console, words[i] + 5, strlen(words[i] + 5));
+        } else if (sscanf(words[i], "slot=%u", &rig.slot_bytes) == 1 ||
+                   sscanf(words[i], "arena=%u", &rig.arena_bytes) == 1) {
+            rig_boot();
         } else {
             rig_serve(words[i]);
         }

@@ -8,8 +8,10 @@ from edgefed.local.fleet import wait_until
 
 
 class MockServer(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.address = f"127.0.0.1:{self.server_port}"
         self.bundle = None
         self.file = "bundle2"

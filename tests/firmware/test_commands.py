@@ -90,6 +90,7 @@ def test_the_firmware_works_with_what_the_image_holds(provision, state, server, 
         ("192.0.2.7", "http://192.0.2.7:8080"),
         ("Models.example:81", "http://models.example:81"),
         ("http://models.example/", "http://models.example:80"),
+        ("https://models.example", "https://models.example:443"),
     ],
 )
 def test_the_server_may_be_an_address_or_a_name(provision, given, url):
@@ -101,7 +102,10 @@ def test_the_server_may_be_an_address_or_a_name(provision, given, url):
     [
         (("--server", "127.0.0.1"), "a board cannot reach the server at 127.0.0.1"),
         (("--server", "[2001:db8::1]"), "uses IPv4"),
-        (("--server", "https://models.example"), "plain HTTP"),
+        (("--server", "ftp://models.example"), "HOST:PORT"),
+        (("--mqtt", "", "--decisions"), "--decisions needs a broker"),
+        (("--ca", __file__), "--ca would protect nothing"),
+        (("--server", "https://pi.local", "--ca", __file__), "no certificate"),
         (("--server", "pi.local:99999"), "HOST:PORT"),
         (("--server", "two words"), "HOST:PORT"),
         (("--wifi-ssid", "\u00e9" * 17), "wifi ssid .* at most 32 bytes"),
@@ -148,6 +152,22 @@ def test_flash_writes_each_part_at_its_offset(
     found = [image.find(part) for part in (b"bootloader", b"partitions", b"firmware")]
     assert found == [bootloader_at, 0x8000, 0x20000]
     assert image[0x10000:0x14000] == settings.read_bytes()
+
+
+def test_flash_builds_a_users_project_and_follows_its_partitions(provision, tmp_path, monkeypatch):
+    project, lines = tmp_path / "pump", []
+    invoke("new", project)
+    table = project / "partitions.csv"
+    table.write_text(table.read_text().replace("0x10000,  0x4000", "108K, 16K  # moved"))
+    (project / ".pio" / "build" / "esp32c3").mkdir(parents=True)
+    monkeypatch.setattr(flash, "_run_tool", lambda *words: lines.append(words))
+    monkeypatch.delenv("EDGEFED_OFFLINE")
+
+    invoke("flash", "--chip", "esp32c3", "--project", project, "--settings", image := provision())
+
+    build, write = lines
+    assert str(project) in build
+    assert write[write.index(str(image)) - 1] == "0x1b000"
 
 
 @pytest.mark.parametrize("offline", ["1", "true"])

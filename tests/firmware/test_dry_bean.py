@@ -5,8 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from edgefed.esp32.cost import untrained_int8
+from edgefed.bench import mcu
+from edgefed.esp32.cost import code_sizes, untrained_int8
 from edgefed.esp32.host import HostDevice
 from edgefed.esp32.runner import run_model
 from edgefed.esp32.settings import settings_from_state
@@ -73,6 +75,17 @@ def test_the_engine_equals_tflite_micro_on_every_row(
     assert expected.shape == (13_611, 7)
     np.testing.assert_array_equal(run_model(sanitized_engine, model, inputs)[0], expected)
     np.testing.assert_array_equal(run_model(rv32_engine, model, inputs[::25])[0], expected[::25])
+
+
+def test_bench_mcu_finds_that_a_compressed_run_costs_the_chip_less(runs, rv32_engine):
+    plain, compressed = (
+        json.loads(CliRunner().invoke(mcu.command, ["--run", str(run), "--json"]).stdout)
+        for run in runs.values()
+    )
+    assert (plain["packed"], compressed["packed"]) == (False, True)
+    assert compressed["flash_bytes"] < 0.7 * plain["flash_bytes"]
+    assert plain["instructions"] > 4 * plain["macs"]
+    assert all(part["code_bytes"] for part in code_sizes())
 
 
 def test_the_large_model_equals_tflite_micro(beans, sanitized_engine, rv32_engine):

@@ -1,4 +1,4 @@
-"""`edgefed esp32`: provision and flash boards, or try a device without one."""
+"""`edgefed esp32`: start a project, provision and flash boards, or try a device without one."""
 
 from pathlib import Path
 
@@ -11,7 +11,18 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 _name_option = click.option("--name", required=True, metavar="MODEL", help="The model to follow.")
 _server_option = click.option(
-    "--server", metavar="HOST[:PORT]", help="The model port.  [default: from server.toml]"
+    "--server",
+    metavar="HOST[:PORT]",
+    help="The model port, or https://HOST[:PORT] of a proxy.  [default: from server.toml]",
+)
+_mqtt_option = click.option(
+    "--mqtt", metavar="URL", help="The broker, or '' for none.  [default: the server's]"
+)
+_decisions_option = click.option(
+    "--decisions", is_flag=True, help="Send decisions to the broker, for Home Assistant too."
+)
+_ca_option = click.option(
+    "--ca", type=_FILE, metavar="FILE.pem", help="A private authority, for HTTPS and MQTT to trust."
 )
 _poll_option = click.option(
     "--poll", "poll_s", default=60.0, metavar="S", show_default=True, help="Seconds between polls."
@@ -21,6 +32,25 @@ _poll_option = click.option(
 @click.group()
 def esp32() -> None:
     """Provision and flash ESP32s."""
+
+
+@esp32.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--example",
+    type=click.Choice(["sensor", "serial"]),
+    default="sensor",
+    show_default=True,
+    help="Start from one that reads an accelerometer, or from the firmware that answers CSV.",
+)
+def new(folder: Path, example: str) -> None:
+    """Write a PlatformIO project that uses the edgefed component."""
+    from edgefed.esp32.project import check_free, project_files
+    from edgefed.esp32.sources import write_files
+
+    check_free(folder)
+    write_files(folder, project_files(example))
+    click.echo(f"Wrote {folder}. Your code goes in {folder / 'main'}; README.md says how to flash.")
 
 
 @esp32.command()
@@ -37,7 +67,9 @@ def esp32() -> None:
     help="Asked for, unless it is given.",
 )
 @_server_option
-@click.option("--mqtt", metavar="URL", help="The broker, or '' for none.  [default: the server's]")
+@_mqtt_option
+@_decisions_option
+@_ca_option
 @_poll_option
 @click.option("--out", type=_FILE, default=_IMAGE, show_default=True, help="The image to write.")
 @state_dir_option
@@ -47,6 +79,8 @@ def provision(
     wifi_password: str,
     server: str | None,
     mqtt: str | None,
+    decisions: bool,
+    ca: Path | None,
     poll_s: float,
     out: Path,
     state_dir: Path | None,
@@ -59,7 +93,9 @@ def provision(
     from edgefed_server.state import ServerState
 
     state = ServerState.open(state_dir)
-    settings = settings_from_state(state, name, poll_s=poll_s, server=server, mqtt=mqtt)
+    settings = settings_from_state(
+        state, name, poll_s=poll_s, server=server, mqtt=mqtt, decisions=decisions, ca=ca
+    )
     settings = for_a_board(settings, wifi_ssid, wifi_password)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, nvs_image(settings), private=True)
@@ -85,17 +121,33 @@ def provision(
 @click.option(
     "--engine", type=click.Choice(["int8", "tflite-micro"]), default="int8", show_default=True
 )
-def flash(chip: str, port: str | None, settings: Path, sensor: Path | None, engine: str) -> None:
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="What `new` wrote.  [default: the firmware that answers CSV]",
+)
+def flash(
+    chip: str,
+    port: str | None,
+    settings: Path,
+    sensor: Path | None,
+    engine: str,
+    project: Path | None,
+) -> None:
     """Build the firmware, and write it and the settings to a board."""
     from edgefed.esp32.flash import flash_board
 
-    flash_board(chip, engine, settings, sensor, port)
+    flash_board(chip, engine, settings, sensor, port, project)
     click.echo("The board is flashed. It answers on its serial port at 115200 baud.")
 
 
 @esp32.command()
 @_name_option
 @_server_option
+@_mqtt_option
+@_decisions_option
+@_ca_option
 @_poll_option
 @click.option("--device", default="esp32-host", show_default=True, help="Its name at the server.")
 @click.option("--flash", "flash_path", type=_FILE, help="Its flash.  [default: in the cache]")
@@ -103,6 +155,9 @@ def flash(chip: str, port: str | None, settings: Path, sensor: Path | None, engi
 def host(
     name: str,
     server: str | None,
+    mqtt: str | None,
+    decisions: bool,
+    ca: Path | None,
     poll_s: float,
     device: str,
     flash_path: Path | None,
@@ -128,7 +183,9 @@ def host(
     catalog = Catalog(state.models_folder)
     if piped and not server and catalog.names():
         catalog.known(name)  # A mistyped name that polled would stay in `server devices`.
-    settings = settings_from_state(state, name, poll_s=poll_s, server=server)
+    settings = settings_from_state(
+        state, name, poll_s=poll_s, server=server, mqtt=mqtt, decisions=decisions, ca=ca
+    )
     settings = msgspec.structs.replace(settings, device=device)
     flash_path = flash_path or cache_folder() / "host-devices" / name / f"{device}.flash"
     flash_path.parent.mkdir(parents=True, exist_ok=True)

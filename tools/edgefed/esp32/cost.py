@@ -88,9 +88,9 @@ def _samples(schema: Schema) -> Floats:
 def code_sizes() -> list[dict[str, str | int]]:
     """Of our object files, without the C library and Mbed TLS."""
     lines = build_program("sizes.rv32", RV32_PACKAGES).read_text().splitlines()[1:]
-    parts = {"int8 engine": [0, 0], "bundle, updater and console": [0, 0]}
+    parts = {"int8 engine": [0, 0], "the rest of the core": [0, 0]}
     for text, data, bss, *_, path in map(str.split, lines):
-        sizes = parts["int8 engine" if "/int8/" in path else "bundle, updater and console"]
+        sizes = parts["int8 engine" if "/int8/" in path else "the rest of the core"]
         sizes[0] += int(text)
         sizes[1] += int(data) + int(bss)
     return [

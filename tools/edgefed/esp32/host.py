@@ -14,12 +14,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self, TextIO, cast
-from urllib.parse import urlsplit
 
 import msgspec
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion
 
+from edgefed.esp32.broker import BrokerRelay
 from edgefed.esp32.settings import DeviceSettings
 from edgefed.esp32.sources import build_program
 from edgefed_common.errors import EdgefedError, InputError
@@ -34,6 +32,7 @@ class Prediction(msgspec.Struct, frozen=True):
     label: str
     confidence: float
     version: int
+    suspect: tuple[str, ...] = ()
 
 
 class FirmwareStatus(msgspec.Struct, frozen=True):
@@ -52,23 +51,23 @@ def build_host_device() -> Path:
 def running_device(
     program: Path, settings: DeviceSettings, flash: Path, **streams: int | IO[str]
 ) -> Iterator["subprocess.Popen[str]"]:
-    """Leaving it is a power cut. Where a broker is set, its notices reach the device as signals."""
+    """Leaving it is a power cut."""
     options: dict[str, Any] = {
         "env": os.environ | settings.environment(),
         "encoding": "utf-8",
         **streams,
     }
-    # The child inherits the mask, so a notice that comes while it starts does not end it.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    try:
-        process = subprocess.Popen([program, flash], preexec_fn=_end_with_parent(), **options)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    with suppress(BrokenPipeError), process, ExitStack() as stack:
-        stack.callback(process.kill)
+    with ExitStack() as stack:
         if settings.mqtt:
-            stack.callback(_relay_notices(settings, process).disconnect)
-        yield process
+            socket = stack.enter_context(BrokerRelay(settings)).device_end.fileno()
+            options["env"]["EDGEFED_ESP32_mqtt_socket"] = str(socket)
+            options["pass_fds"] = [socket]
+        process = subprocess.Popen([program, flash], preexec_fn=_end_with_parent(), **options)
+        with suppress(BrokenPipeError), process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
 
 def _end_with_parent() -> Callable[[], object] | None:
@@ -97,23 +96,6 @@ def relay_answers(process: "subprocess.Popen[str]") -> None:
             "running, and that `edgefed server models` lists this name with a bundle"
         )
     raise InputError(f"{plural(errors.total(), 'line')} got no prediction; the first: {cause}")
-
-
-def _relay_notices(settings: DeviceSettings, process: "subprocess.Popen[str]") -> Client:
-    client, broker = Client(CallbackAPIVersion.VERSION2), urlsplit(settings.mqtt)
-    if settings.mqtt_user:
-        client.username_pw_set(settings.mqtt_user, settings.mqtt_password)
-    if broker.scheme == "mqtts":
-        client.tls_set()
-
-    def subscribe(*_: object) -> None:
-        client.subscribe(f"edgefed/models/{settings.model}")
-
-    client.on_connect = subscribe
-    client.on_message = lambda *_: process.send_signal(signal.SIGUSR1)
-    client.connect_async(broker.hostname or "", broker.port or 0)
-    client.loop_start()
-    return client
 
 
 class HostDevice:

@@ -1,9 +1,11 @@
 """Where things lie in a board's flash."""
 
 import csv
+from pathlib import Path
 from typing import NamedTuple
 
 from edgefed.esp32.sources import firmware_folder
+from edgefed_common.errors import InputError
 
 
 class FlashPartition(NamedTuple):
@@ -11,7 +13,19 @@ class FlashPartition(NamedTuple):
     size_bytes: int
 
 
-def read_partitions() -> dict[str, FlashPartition]:
-    lines = (firmware_folder() / "partitions.csv").read_text().splitlines()
-    rows = csv.reader(line for line in lines if not line.startswith("#"))
-    return {name: FlashPartition(int(offset, 0), int(size, 0)) for name, _, _, offset, size in rows}
+def read_partitions(project: Path | None = None) -> dict[str, FlashPartition]:
+    """Of a user's project, or else of the examples. Every partition must have its offset."""
+    path = (project or firmware_folder() / "examples" / "project") / "partitions.csv"
+    try:
+        lines = [line.partition("#")[0] for line in path.read_text().splitlines()]
+        rows = [[*map(str.strip, row)] for row in csv.reader(filter(str.strip, lines))]
+        return {row[0]: FlashPartition(_number(row[3]), _number(row[4])) for row in rows}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (IndexError, ValueError):
+        raise InputError(f"give each partition in {path} an offset and a size") from None
+
+
+def _number(text: str) -> int:
+    factor = {"K": 1 << 10, "M": 1 << 20}.get(text[-1].upper())
+    return int(text[:-1], 0) * factor if factor else int(text, 0)

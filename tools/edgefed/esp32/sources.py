@@ -5,6 +5,7 @@ import hashlib
 import logging
 import shutil
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from edgefed_common.errors import EdgefedError
@@ -13,8 +14,8 @@ from edgefed_common.files import cache_folder
 log = logging.getLogger(__name__)
 
 # Named one by one, to leave out what building in that folder puts there.
-_FOLDERS = ("core", "host", "main", "runner", "test", "tflite_micro_engine")
-_FILES = ("CMakeLists.txt", "Makefile", "partitions.csv", "platformio.ini", "sdkconfig.defaults")
+_FOLDERS = ("core", "examples", "host", "idf", "include", "runner", "test", "tflite_micro_engine")
+_FILES = ("CMakeLists.txt", "Makefile", "idf_component.yml")
 
 
 def firmware_folder() -> Path:
@@ -27,16 +28,16 @@ def firmware_folder() -> Path:
 def build_folder() -> Path:
     """A folder in the cache that belongs to these very sources."""
     digest = hashlib.sha256()
-    for name, content in _sources().items():
+    for name, content in sources().items():
         digest.update(f"{name}\0{len(content)}\0".encode() + content)
     folder = cache_folder().resolve() / "firmware" / digest.hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def copy_sources(destination: Path) -> None:
+def write_files(destination: Path, files: Mapping[Path, bytes]) -> None:
     """Files that are there already keep their dates, so that nothing is built twice."""
-    for name, content in _sources().items():
+    for name, content in files.items():
         copy = destination / name
         if not (copy.is_file() and copy.read_bytes() == content):
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -54,7 +55,7 @@ def build_program(target: str, debian_packages: str) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not program.exists():
             log.info("Building %s from the firmware's sources.", target)
-        copy_sources(folder)
+        write_files(folder, sources())
         made = subprocess.run(
             ["make", "-s", f"build/{target}"], cwd=folder, capture_output=True, text=True
         )
@@ -63,7 +64,7 @@ def build_program(target: str, debian_packages: str) -> Path:
     return program
 
 
-def _sources() -> dict[Path, bytes]:
+def sources() -> dict[Path, bytes]:
     folder = firmware_folder()
     paths = [path for name in _FOLDERS for path in (folder / name).rglob("*") if path.is_file()]
     paths += [folder / name for name in _FILES]

@@ -1,10 +1,12 @@
 #include "esp_http_client.h"
-#include "esp_task_wdt.h"
-#include "main/board.h"
+#include "idf/board.h"
+#include "idf/trust.h"
 
 #define TIMEOUT_MS 10000
 
 static esp_http_client_handle_t client;
+static const char *private_ca;
+static void (*feed_watchdog)(void);
 
 /* The client hands over a response's headers in no other way. */
 static esp_err_t on_event(esp_http_client_event_t *event) {
@@ -19,7 +21,9 @@ static bool get(const char *url, const ef_header *headers, size_t count, ef_resp
         .url = url,
         .timeout_ms = TIMEOUT_MS,
         .buffer_size = 1024,
-        .buffer_size_tx = 1024,
+        .buffer_size_tx = 2048,
+        .cert_pem = private_ca,
+        .crt_bundle_attach = private_ca ? NULL : BOARD_PUBLIC_AUTHORITIES,
         .event_handler = on_event,
         .user_data = response,
     };
@@ -29,9 +33,14 @@ static bool get(const char *url, const ef_header *headers, size_t count, ef_resp
         if (*headers[i].value)
             esp_http_client_set_header(client, headers[i].name, headers[i].value);
     }
-    esp_task_wdt_reset();
-    if (esp_http_client_open(client, 0) != ESP_OK) return false;
-    esp_task_wdt_reset();
+    feed_watchdog();
+    if (esp_http_client_open(client, 0) != ESP_OK) {
+        int code = 0, certificate_faults = 0;
+        esp_http_client_get_and_clear_last_tls_error(client, &code, &certificate_faults);
+        response->untrusted = certificate_faults != 0;
+        return false;
+    }
+    feed_watchdog();
     if (esp_http_client_fetch_headers(client) < 0) return false;
     response->status = esp_http_client_get_status_code(client);
     return true;
@@ -39,7 +48,7 @@ static bool get(const char *url, const ef_header *headers, size_t count, ef_resp
 
 /* A cut looks like an end here. The updater tells them apart by the size in the bundle's header. */
 static uint32_t read_body(uint8_t *bytes, uint32_t count) {
-    esp_task_wdt_reset();
+    feed_watchdog();
     const int got = esp_http_client_read(client, (char *)bytes, (int)count);
     return got > 0 ? (uint32_t)got : 0;
 }
@@ -49,4 +58,8 @@ static void close_connection(void) {
     client = NULL;
 }
 
-const ef_http board_http = {get, read_body, close_connection};
+ef_http board_http(const char *ca, void (*feed)(void)) {
+    private_ca = ca;
+    feed_watchdog = feed;
+    return (ef_http){get, read_body, close_connection};
+}
