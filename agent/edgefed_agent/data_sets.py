@@ -1,6 +1,7 @@
 """A device's data sets, opened for one training session at a time."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,24 +9,26 @@ from msgspec.structs import replace
 from edgefed_agent.config import DataSet
 from edgefed_agent.state import AgentState
 from edgefed_common.data import DataSource, LocalData, Survey, hold_out
+from edgefed_common.data.read import for_some_task
 from edgefed_common.errors import EdgefedError, suggestion
+from edgefed_common.task_names import TaskName
 
 
 class DataSets:
     def __init__(self, state: AgentState) -> None:
         self._state = state
-        self._open: tuple[tuple[str, str | None], LocalData] | None = None
+        self._open: tuple[tuple[str, str | None, TaskName], LocalData] | None = None
 
-    def open(self, session: str, name: str | None) -> LocalData:
+    def open(self, session: str, name: str | None, task: TaskName = "classification") -> LocalData:
         """The state is read anew for each training session, so `configure` needs no restart."""
-        if self._open is None or self._open[0] != (session, name):
+        if self._open is None or self._open[0] != (session, name, task):
             self._open = None  # A small device has no room for two.
-            data = self._find(name)
-            source = DataSource(data.path, data.options, self._state.row_cache)
-            self._open = (session, name), source.open(session)
+            data = self.find(name)
+            source = DataSource(data.path, data.options, self._state.row_cache, task=task)
+            self._open = (session, name, task), source.open(session)
         return self._open[1]
 
-    def _find(self, name: str | None) -> DataSet:
+    def find(self, name: str | None) -> DataSet:
         config = self._state.joined().config
         if name is None:
             return config.data
@@ -46,15 +49,16 @@ def try_reading(data: DataSet, state: AgentState) -> Survey:
     The survey is for this device's user, so its warnings keep their examples.
     """
     with tempfile.TemporaryDirectory(dir=state.folder, prefix="trial-") as cache:
-        table = DataSource(data.path, data.options, Path(cache)).snapshot("trial")
+        source = partial(DataSource, data.path, data.options, Path(cache))
+        table = for_some_task(lambda task: source(task=task).snapshot("trial"), data.options)
         return replace(hold_out(table, data.options).survey(), warnings=table.warnings)
 
 
 def describe(survey: Survey) -> str:
-    return (
-        f"{survey.rows:,} rows, {len(survey.features):,} features, "
-        f"{len(survey.class_counts):,} classes"
-    )
+    label = f"{len(survey.class_counts):,} classes" if survey.class_counts else "no label"
+    if survey.target:
+        label = "a quantity as the label, for --task regression"
+    return f"{survey.rows:,} rows, {len(survey.features):,} features, {label}"
 
 
 def cautions(survey: Survey, min_rows: int) -> list[str]:

@@ -20,14 +20,18 @@ from edgefed_agent.meters import Meter
 from edgefed_agent.newest_rows import TrainedOn, newest_rows
 from edgefed_common import messages, moving_statistics
 from edgefed_common.data import LocalData
-from edgefed_common.engine import Engine, Instructions, Rows, calibration_rows
+from edgefed_common.engine import Engine, Instructions, Rows
 from edgefed_common.errors import EdgefedError
+from edgefed_common.input_statistics import statistics_of
 from edgefed_common.layout import Floats
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.packing import pack_update, training_mask, unpack_weights
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
+from edgefed_common.task_names import TaskName
 from edgefed_common.tasks import Outputs, task_of
+from edgefed_common.tasks.anomaly import Anomaly
+from edgefed_common.tasks.baseline import Baseline, Watch
 from edgefed_common.tensors import Tensor
 from edgefed_common.workload import Workload
 
@@ -35,8 +39,13 @@ from edgefed_common.workload import Workload
 class Keeper(Protocol):
     """Where a device keeps models. All of them are float32 files."""
 
-    def keep_result(self, tflite: bytes, schema: Schema, rows: TrainedOn) -> None:
-        """Receives the model at the end of a training session."""
+    def keep_result(
+        self, tflite: bytes, schema: Schema, dataset: str | None, data: LocalData
+    ) -> None:
+        """Receives the model at the end of a training session, and the data that it had."""
+
+    def baseline(self, tflite: bytes) -> Baseline:
+        """This device's, for a live anomaly model. Raises EdgefedError if it has none."""
 
     def trained_on(self, tflite: bytes) -> TrainedOn | None: ...
 
@@ -49,8 +58,8 @@ class Keeper(Protocol):
 @dataclass
 class Device:
     name: str
-    open_data: Callable[[str, str | None], LocalData]
-    """Gives the data for a training session and a data set's name. Called for every request."""
+    open_data: Callable[[str, str | None, TaskName], LocalData]
+    """Gives the data for a training session, a data set's name and a task, at every request."""
     engines: Engines = field(default_factory=Engines)
     attachments: Attachments | StoredAttachments = field(default_factory=Attachments)
     meter: Meter = field(default_factory=Meter)
@@ -66,9 +75,11 @@ class Device:
     def answer(self, request: messages.Request) -> messages.Reply:
         if isinstance(request, messages.ModelsRequest):
             return self._models(request)
-        data = self.open_data(request.session, request.dataset)
+        data = self.open_data(request.session, request.dataset, request.task)
+        data = data.windowed(request.windowing)
         if data.survey().rows < self.min_rows:
-            raise EdgefedError(f"it has fewer than {self.min_rows} rows, too few to report on")
+            rows = "windows" if request.windowing else "rows"
+            raise EdgefedError(f"it has fewer than {self.min_rows} {rows}, too few to report on")
         match request:
             case messages.TrainRequest():
                 return self._train(request, data)
@@ -79,14 +90,18 @@ class Device:
                 schema, engine, plan, weights = self._load(request)
                 statistics = moving_statistics.measure(engine, plan, weights, data.training(schema))
                 return messages.MeasureReply(Tensor.of(statistics))
+            case messages.StatisticsRequest():
+                usage, schema = self.meter.start(), self._schema(request)
+                statistics = statistics_of(request.kind, schema, data.training(schema))
+                return messages.StatisticsReply(Tensor.of(statistics), usage())
             case messages.CalibrateRequest():
-                x = calibration_rows(data.training(self._schema(request)))
+                schema = self._schema(request)
+                x = task_of(schema).calibration_rows(data.training(schema))
                 return messages.CalibrateReply(tensor_ranges(request.model, x))
             case messages.ScoreRequest():
                 schema = self._schema(request)
                 if request.keep and self.keeper:
-                    rows = TrainedOn.of(request.dataset, data)
-                    self.keeper.keep_result(request.model, schema, rows)
+                    self.keeper.keep_result(request.model, schema, request.dataset, data)
                 return self._score(task_of(schema).of_file(request.model), schema, data)
             case messages.ReviewRequest():
                 return self._review(request, data)
@@ -118,15 +133,23 @@ class Device:
 
     def _score(self, model: Outputs, schema: Schema, data: LocalData) -> messages.ScoreReply:
         usage = self.meter.start()
-        return messages.ScoreReply.of(task_of(schema).tally(model, data.held_out(schema)), usage())
+        tally = task_of(schema).tally(model, data.held_out(schema), data.earlier(schema))
+        return messages.ScoreReply.of(tally, usage())
 
     def _review(self, request: messages.ReviewRequest, data: LocalData) -> messages.ReviewReply:
         schema = self._schema(request)
         then = self.keeper.trained_on(request.model) if self.keeper else None
         if then and then.dataset != request.dataset:
             then = None
-        newest = newest_rows(data, then, request.rows, self.min_rows)
-        score = self._score(task_of(schema).of_file(request.model), schema, newest.data)
+        newest = newest_rows(data, then, request.rows, self.min_rows, request.windowing)
+        usage, task, rows = self.meter.start(), task_of(schema), newest.scored.rows(schema)
+        model = task.of_file(request.model)
+        if isinstance(task, Anomaly) and self.keeper:
+            watch = Watch(self.keeper.baseline(request.model), schema, task.matrix(model))
+            tally = task.watched(watch, rows)
+        else:
+            tally = task.tally(model, rows)
+        score = messages.ScoreReply.of(tally, usage())
         return messages.ReviewReply(score, newest.survey, then.survey if then else None, newest.new)
 
     def _models(self, request: messages.ModelsRequest) -> messages.ModelsReply:
@@ -147,7 +170,7 @@ class Device:
             workload, rows, self.engines, self.meter, request.seconds, self.cancelled
         )
 
-    def _schema(self, request: messages.FileRequest) -> Schema:
+    def _schema(self, request: messages.FileRequest | messages.StatisticsRequest) -> Schema:
         (schema,) = self.attachments.get([request.schema], request.attachments)
         return msgspec.msgpack.decode(schema, type=Schema)
 

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from edgefed_agent.published import PublishedModels
@@ -24,7 +25,11 @@ class LiveModel:
     Any thread may use it.
     """
 
-    def __init__(self, models: PublishedModels, name: str, check: bool = False) -> None:
+    def __init__(
+        self, models: PublishedModels, name: str, check: bool = False, baseline: str | None = None
+    ) -> None:
+        """`baseline` is a file of normal rows, to use in place of the device's baseline."""
+        self._normal_rows, self._baseline = baseline, models.baseline(name)
         self.name = name
         self._models, self._path, self._check = models, models.path(name), check
         self._lock = threading.RLock()
@@ -61,6 +66,11 @@ class LiveModel:
                 )
             return self._predictor.predict(rows)
 
+    def reset(self) -> None:
+        """The next row starts a new series, as after a pause in the samples."""
+        with self._lock:
+            self._predictor.reset()
+
     def current(self) -> tuple[Predictor, int]:
         """A version that cannot be read leaves the one before it in use, with a warning."""
         with self._lock:
@@ -68,7 +78,7 @@ class LiveModel:
             if (stamp := self._file_stamp()) != self._stamp:
                 self._stamp = stamp
                 try:
-                    self._load()
+                    self._load(self._predictor.rows)
                 except (EdgefedError, OSError) as error:
                     log.warning("warning: %s stays at version %d: %s", *self._now(), error)
                 else:
@@ -78,18 +88,22 @@ class LiveModel:
     def _now(self) -> tuple[str, int]:
         return self.name, self._version
 
-    def _load(self) -> None:
+    def _load(self, rows_so_far: int = 0) -> None:
         model = self._models.read(self.name)
         options = self._models.options()
-        self._predictor = Predictor(model.tflite, model.schema, options, check=self._check)
-        self._version = model.version
+        own = self._baseline.read() if model.schema.detector and not self._normal_rows else None
+        predictor = Predictor(model.tflite, model.schema, options, check=self._check, baseline=own)
+        if self._normal_rows:
+            predictor.learn(self._normal_rows)
+        predictor.rows = rows_so_far
+        self._predictor, self._version = predictor, model.version
 
-    def _file_stamp(self) -> tuple[int, int] | None:
-        try:
-            found = self._path.stat()
-        except OSError:
-            return None
-        return found.st_ino, found.st_mtime_ns
+    def _file_stamp(self) -> list[tuple[int, int]]:
+        stamps = []
+        for path in (self._path, self._baseline.path):
+            with suppress(OSError):
+                stamps.append(((found := path.stat()).st_ino, found.st_mtime_ns))
+        return stamps
 
 
 def _named(rows: Any) -> bool:

@@ -13,9 +13,11 @@ import numpy as np
 from edgefed_common.data import LocalData, Survey, Table
 from edgefed_common.data.survey import survey_of
 from edgefed_common.data.table import renumbered
+from edgefed_common.front_end.spec import Windowing
 
 _TAIL_ROWS = 32
 _ENOUGH_ROWS = 30
+_MOST_SAMPLES = 200_000
 
 
 class TrainedOn(msgspec.Struct, frozen=True):
@@ -31,22 +33,35 @@ class TrainedOn(msgspec.Struct, frozen=True):
 
 
 class Newest(NamedTuple):
-    data: LocalData
-    """Its held-out rows are those to score. None of them was trained on."""
+    scored: Table
+    """None of these was trained on."""
     survey: Survey
     new: bool
     """Whether they have all come since the training session."""
 
 
-def newest_rows(data: LocalData, then: TrainedOn | None, most: int, least: int) -> Newest:
-    """The new rows if there are enough. Otherwise the last rows, scored on the held-out ones."""
-    table = data.table
+def newest_rows(
+    data: LocalData,
+    then: TrainedOn | None,
+    most: int,
+    least: int,
+    windowing: Windowing | None = None,
+) -> Newest:
+    """The new rows if there are enough. Otherwise the last rows, scored on the held-out ones.
+
+    With a windowing, `most` and `least` count windows.
+    """
+    table, held, least = data.table, data.held_out_table, max(least, _ENOUGH_ROWS)
+    if windowing:
+        most, least = ((count - 1) * windowing.stride + windowing.window for count in (most, least))
+        most = min(most, max(_MOST_SAMPLES, least))
     count = _new_rows(table, then, most) if then else 0
-    new = count >= max(least, _ENOUGH_ROWS)
-    window = np.zeros(len(table), np.bool_)
-    window[-(count if new else max(most, least)) :] = True
-    scored = LocalData(table, window if new else window & data.held, in_blocks=True)
-    return Newest(scored, survey_of(table.subset(window), 0, in_blocks=True), new)
+    new = count >= least
+    last = table.subset(
+        np.arange(max(len(table) - (count if new else max(most, least)), 0), len(table))
+    )
+    scored = last if new else held.subset(np.isin(held.positions, last.positions))
+    return Newest(scored, survey_of(last, 0, in_blocks=True), new)
 
 
 def _new_rows(table: Table, then: TrainedOn, most: int) -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from edgefed_agent.baselines import BaselineFile
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError, suggestion
 from edgefed_common.files import write_atomically
@@ -75,6 +76,10 @@ class PublishedModels:
     def keep(self, model: Published) -> None:
         stored = _Stored(model.schema.file_format, model)
         self._write(self.path(model.name), to_sealed_json(stored))
+
+    def baseline(self, name: str) -> BaselineFile:
+        """It belongs to the name, so it outlasts every publish and rollback."""
+        return BaselineFile(self.path(name).with_suffix(".baseline"), mode=0o644)
 
     def options(self) -> DataOptions:
         """How this device's files are read. They are in agent.json too, which others cannot open.

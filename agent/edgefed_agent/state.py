@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
+from edgefed_agent.baselines import BaselineFile
 from edgefed_agent.config import Config
 from edgefed_agent.link import Membership
 from edgefed_agent.published import PublishedModels
@@ -65,6 +66,11 @@ class AgentState:
     @property
     def trained(self) -> Path:
         return self.folder / "trained"
+
+    @property
+    def baseline(self) -> BaselineFile:
+        """For the last training session's model."""
+        return BaselineFile(self.folder / "model.baseline")
 
     @property
     def published(self) -> PublishedModels:

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from edgefed_common.data import Table, csv_cell, read_table
 from edgefed_common.data.pipe import Pipe
-from edgefed_common.errors import EdgefedError
+from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.prediction import Predictor
 
 _FORMATS = {"confidence": ".4f"}
@@ -20,6 +20,7 @@ def write_answers(current: Callable[[], Predictor], path: Path | str, out: TextI
     `current` is asked again whenever lines arrive, so a pipe that stays open can change models.
     """
     writer, columns = csv.writer(out, lineterminator="\n"), None
+    answered, last = False, None
     for predictor, table in _tables(current, str(path)):
         chunks = predictor.feed_table(table)
         if columns is None:
@@ -27,8 +28,15 @@ def write_answers(current: Callable[[], Predictor], path: Path | str, out: TextI
         if columns != predictor.columns:
             raise EdgefedError("the model's new version answers with other columns; start again")
         for answers in chunks:
+            answered = answered or bool(answers)
             writer.writerows([_cell(key, answer[key]) for key in columns] for answer in answers)
         out.flush()
+        last = predictor
+    if last and not answered and (front_end := last.schema.front_end):
+        raise InputError(
+            f"no series has the {front_end.window:,} rows that one window takes, before a new "
+            "file or series, or a gap in time"
+        )
 
 
 def _tables(current: Callable[[], Predictor], path: str) -> Iterator[tuple[Predictor, Table]]:
@@ -48,4 +56,4 @@ def _cell(column: str, value: Any) -> str:
         return csv_cell(";".join(value))
     if isinstance(value, str):
         return csv_cell(value)
-    return format(value, _FORMATS.get(column, ".6g" if isinstance(value, float) else "d"))
+    return format(value, _FORMATS.get(column, ".7g" if isinstance(value, float) else "d"))

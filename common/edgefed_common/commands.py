@@ -18,7 +18,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 check_option = click.option(
     "--check",
     is_flag=True,
-    help="Add `suspect`: the features that are missing, marked, or far outside the training data.",
+    help="Add `suspect`: the features that are missing, marked, or far outside the training data. "
+    "For anomalies, add `causes` too.",
+)
+baseline_option = click.option(
+    "--baseline", metavar="FILE", help="For an anomaly model: this device's normal rows."
 )
 
 

@@ -19,6 +19,9 @@ _FLAGS = (
         metavar="REGEX",
         help="Finds the class in that name, as its first group.  [default: up to the first dot]",
     ),
+    click.option(
+        "--no-label", is_flag=True, default=None, help="The rows have none, as for --task anomaly."
+    ),
     click.option("--drop", metavar="COL,COL", multiple=True, help="Columns to leave out."),
     click.option(
         "--categorical",
@@ -32,10 +35,23 @@ _FLAGS = (
         multiple=True,
         help='More values that mean "no reading". none stops the search for -999 and the like.',
     ),
+    click.option("--series", metavar="COL", help="No window spans a change in this column."),
+    click.option(
+        "--sample-rate",
+        type=float,
+        metavar="HZ",
+        help="Rows a second, for --window.  [default: from the time column]",
+    ),
     click.option(
         "--holdout",
         type=click.Choice(["random", "blocks", "tail"]),
         help="Which rows score the model.  [default: blocks with timestamps, else random]",
+    ),
+    click.option(
+        "--baseline-rows",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="For anomalies: learn from the first N rows, and score on the rest.",
     ),
     click.option(
         "--max-rows", type=click.IntRange(min=1), metavar="N", help="Keep the newest N rows."

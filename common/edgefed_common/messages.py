@@ -11,9 +11,12 @@ from typing import Annotated, ClassVar, Literal
 import msgspec
 from msgspec import Meta
 
+from edgefed_common import input_statistics
 from edgefed_common.data import Survey
 from edgefed_common.engine import Instructions
+from edgefed_common.front_end.spec import Windowing
 from edgefed_common.schema import Schema
+from edgefed_common.task_names import TaskName
 from edgefed_common.tasks import Tally
 from edgefed_common.tensors import Tensor, Tensors
 from edgefed_common.toolchain import Ranges
@@ -27,7 +30,16 @@ DECLINED = 101
 UNREACHABLE = 102
 """The code of an error reply that the grid makes for an agent that it cannot reach."""
 
-ABILITIES = ("measure", "markers", "categories", "budget", "models")
+ABILITIES = (
+    "measure",
+    "markers",
+    "categories",
+    "budget",
+    "models",
+    "windows",
+    "regression",
+    "anomaly",
+)
 """What this release's agents can do that those of 0.1.0 cannot. docs/formats.md explains each."""
 
 DIGEST_LENGTH = 32
@@ -52,6 +64,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     session: str
     """An agent reads its data anew for each training session."""
     dataset: str | None = None
+    task: TaskName = "classification"
+    windowing: Windowing | None = None
+    """These two say how the agent reads its label, and cuts its rows."""
     attachments: tuple[bytes, ...] = ()
     """Sent only after the agent has said that it lacks them."""
 
@@ -91,6 +106,15 @@ class MeasureRequest(WeightsRequest, frozen=True, kw_only=True):
     """For batch normalisation's statistics, on the training rows."""
 
     message_type = "query.measure"
+
+
+class StatisticsRequest(Request, frozen=True, kw_only=True):
+    """For figures of the training rows as the model takes them."""
+
+    message_type = "query.statistics"
+
+    schema: str
+    kind: input_statistics.Kind
 
 
 class FileRequest(Request, frozen=True, kw_only=True):
@@ -161,6 +185,7 @@ REQUESTS: tuple[type[Request], ...] = (
     TrainRequest,
     EvaluateRequest,
     MeasureRequest,
+    StatisticsRequest,
     CalibrateRequest,
     ScoreRequest,
     ReviewRequest,
@@ -208,18 +233,20 @@ class ScoreReply(msgspec.Struct, frozen=True):
     """True class, predicted class and count, for each count above 0."""
     usage: Usage
     bounded_loss: float | None = None
+    sums: dict[ShortText, float] = {}
+    """Those of a task without classes, whose confusion matrix is as its `kinds` say."""
 
     @classmethod
     def of(cls, tally: Tally, usage: Usage) -> "ScoreReply":
         cells = [(*key, round(count)) for key, count in tally.cells.items()]
         rows = max(tally.rows, 1)
-        return cls(tally.loss / rows, cells, usage, tally.bounded_loss / rows)
+        return cls(tally.loss / rows, cells, usage, tally.bounded_loss / rows, tally.sums)
 
     def tally(self) -> Tally:
         cells = {(true, guess): float(count) for true, guess, count in self.confusion}
         rows = sum(cells.values())
         bounded_loss = math.nan if self.bounded_loss is None else self.bounded_loss
-        return Tally(rows, self.loss * rows, bounded_loss * rows, cells)
+        return Tally(rows, self.loss * rows, bounded_loss * rows, cells, self.sums)
 
 
 class ReviewReply(msgspec.Struct, frozen=True):
@@ -241,6 +268,11 @@ class ModelsReply(msgspec.Struct, frozen=True):
 class MeasureReply(msgspec.Struct, frozen=True):
     statistics: Tensor
     """Two rows: each channel's mean, and its variance."""
+
+
+class StatisticsReply(msgspec.Struct, frozen=True):
+    statistics: Tensor
+    usage: Usage
 
 
 class CalibrateReply(msgspec.Struct, frozen=True):
@@ -265,6 +297,7 @@ Reply = (
     | ReviewReply
     | ModelsReply
     | MeasureReply
+    | StatisticsReply
     | CalibrateReply
     | BenchReply
 )

@@ -2,15 +2,40 @@
 
 import msgspec
 
+from edgefed_common.front_end.spec import FrontEnd
+from edgefed_common.task_names import TaskName
+
 NEWEST_FORMAT = 2
 """Of the files that hold a schema: see `Schema.file_format`."""
+
+
+class Target(msgspec.Struct, frozen=True):
+    """The quantity that a model predicts. It is `output * scale + mean`."""
+
+    name: str
+    mean: float
+    scale: float
+
+
+class Detector(msgspec.Struct, frozen=True):
+    """What a fleet's anomaly model says of each device's baseline. See tasks/baseline.py."""
+
+    false_alarms: float
+    span: int
+    """So many rows are averaged."""
+    own_drift: bool = True
+    """Whether a device may find that more inputs drift than the fleet did."""
+    drifting: tuple[bool, ...] = ()
+    """The inputs that are judged by their change from row to row, and not by their level."""
+    floors: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
+    """The least deviation of each input's level, and of its change."""
 
 
 class Schema(msgspec.Struct, frozen=True):
     """A measurement's input is `(x - mean) / scale`, and a missing cell counts as the mean.
 
     `features`, `mean` and `scale` run along the last axis of `shape`: a table's columns, or the
-    channels of a window or an image. So do the fields from `markers` on, unless they are empty.
+    channels of a window or an image. So do `markers` to `ranges`, unless they are empty.
     """
 
     features: tuple[str, ...]
@@ -29,6 +54,11 @@ class Schema(msgspec.Struct, frozen=True):
     """Each category's share of the training rows, which is the mean of its input."""
     ranges: tuple[tuple[float, float], ...] = ()
     """The least and the greatest raw value that is not suspect. Release 0.1.0 stored none."""
+    front_end: FrontEnd | None = None
+    """With one, a row is a sample, and the model's input is made from a window of scaled rows."""
+    target: Target | None = None
+    detector: Detector | None = None
+    """A model with one of these two has no classes."""
 
     def __post_init__(self) -> None:
         lengths = {len(self.markers), len(self.categories), len(self.ranges)}
@@ -38,8 +68,13 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def file_format(self) -> int:
-        """Release 0.1.0 would pass over markers and categories, and refuses a file of format 2."""
-        return NEWEST_FORMAT if self.markers or self.categories else 1
+        """Release 0.1.0 would pass over these fields, and refuses a file of format 2."""
+        newer = self.markers, self.categories, self.front_end, self.target, self.detector
+        return NEWEST_FORMAT if any(newer) else 1
+
+    @property
+    def task(self) -> TaskName:
+        return "regression" if self.target else "anomaly" if self.detector else "classification"
 
     @property
     def categorical(self) -> tuple[str, ...]:
@@ -48,19 +83,28 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def sources(self) -> list[int]:
-        """For each of the model's inputs along the last axis, the feature that it comes from."""
+        """For each channel, the feature that it comes from. Each category has a channel."""
         widths = [len(names) or 1 for names in self.categories] or [1] * len(self.features)
         return [feature for feature, width in enumerate(widths) for _ in range(width)]
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """One row's shape as the model takes it."""
+        """The shape that the model takes: of one row, or of what is made of one window."""
+        if self.front_end:
+            return self.front_end.input_shape(len(self.sources))
         return (*self.shape[:-1], len(self.sources)) if self.categories else self.shape
 
     @property
     def input_scaling(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The mean and the scale along the last axis of `input_shape`."""
+        """The mean and the scale of each of `sources`."""
         if not self.categories:
             return self.mean, self.scale
         means = (shares or (mean,) for mean, shares in zip(self.mean, self.shares, strict=True))
         return tuple(x for own in means for x in own), tuple(self.scale[n] for n in self.sources)
+
+    @property
+    def model_scaling(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The last scaling before the model, along the last axis of `input_shape`."""
+        if self.front_end and self.front_end.features != "raw":
+            return self.front_end.mean, self.front_end.scale
+        return self.input_scaling

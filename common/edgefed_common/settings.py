@@ -11,6 +11,8 @@ import msgspec
 from msgspec import Meta
 
 from edgefed_common.errors import InputError, suggestion
+from edgefed_common.front_end.spec import Features, SmoothWindows, StrideRows, Windowing, WindowRows
+from edgefed_common.task_names import TaskName
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 CountOrOff = Annotated[int, Meta(ge=0, le=1_000_000)]
@@ -35,6 +37,9 @@ Strategy = Literal[
 
 _LEARNING_RATES: dict[Optimizer, float] = {"sgd": 0.3, "momentum": 0.03, "adam": 0.005}
 
+AUTO_MODEL = "auto"
+"""The built-in model that suits the task and the features, once those are known."""
+
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """docs/settings.md explains each one. None stands for a default that depends on others."""
@@ -42,6 +47,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     model: str = "bean-cnn"
     rounds: Count = 50
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+
+    # What is learnt, and from what
+    task: TaskName = "classification"
+    window: WindowRows | None = None
+    stride: StrideRows | None = None
+    features: Features | None = None
+    smooth: SmoothWindows | None = None
+    false_alarms: Annotated[float, Meta(gt=0, le=0.5)] = 0.01
+    drifting: tuple[str, ...] | None = None
 
     # Local training
     epochs: Count = 1
@@ -108,7 +122,29 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def aggregator(self) -> str:
         """The module of the server's `training.aggregation` that combines the updates."""
+        if self.task == "anomaly":
+            return "covariance"
         return "private" if self.private else "plain"
+
+    @property
+    def windowing(self) -> Windowing | None:
+        """A quantity changes from row to row, so its windows follow each other closely."""
+        if self.window is None:
+            return None
+        usual = self.window // (32 if self.task == "regression" else 2)
+        return Windowing(self.window, self.stride or max(usual, 1))
+
+    @property
+    def usual(self) -> "Settings":
+        """The defaults for this task and this kind of input."""
+        defaults: dict[str, Any] = {}
+        if self.task == "anomaly":
+            defaults = {"model": AUTO_MODEL, "rounds": 1}
+        elif self.task == "regression":
+            defaults = {"model": AUTO_MODEL, "optimizer": "adam"}
+        elif self.window:
+            defaults = {"model": AUTO_MODEL, "optimizer": "adam", "epochs": 3}
+        return Settings(task=self.task, window=self.window, **defaults)
 
     @property
     def devices_needed(self) -> int:
@@ -131,7 +167,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def changed(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that do not have their default."""
-        defaults = Settings()
+        defaults = self.usual
         return [name for name in names if getattr(self, name) != getattr(defaults, name)]
 
     def learning_rate_in(self, round_number: int) -> float:
@@ -151,7 +187,7 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
         key = "time_budget_s" if key == "time_budget" else key  # As the flag is called
         if key not in fields:
             raise InputError(f"no setting {given_key!r}{suggestion(key, fields)}")
-        if key == "devices" and isinstance(value, str):
+        if key in ("devices", "drifting") and isinstance(value, str):
             value = [name.strip() for name in value.split(",")]
         if isinstance(value, Path):
             value = str(value)
@@ -166,7 +202,7 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
             if reason.endswith(" 1.0") and "<" in reason:
                 reason += " (a share: write 75% as 0.75)"
             raise InputError(f"{given_key} cannot be {value!r}: {reason}") from None
-    return Settings(**checked)
+    return msgspec.structs.replace(Settings(**checked).usual, **checked)
 
 
 def _choices(field_type: Any) -> str:

@@ -3,12 +3,16 @@
 from pathlib import Path
 
 from edgefed_common.errors import InputError, suggestion
+from edgefed_common.settings import AUTO_MODEL
 from edgefed_models import keras_file
 
 BUILT_IN = (
     "bean-cnn",
     "bean-cnn-large",
     "mlp",
+    "linear",
+    "raw-cnn",
+    "mel-cnn",
     "blond-cnn",
     "blond-lstm",
     "blond-resnet",
@@ -26,7 +30,7 @@ def check_model(name_or_path: str | Path) -> None:
 def read_model(name_or_path: str | Path) -> bytes | None:
     """The checked content of a model file, or None for a built-in model."""
     name = str(name_or_path)
-    if name in BUILT_IN:
+    if name in (*BUILT_IN, AUTO_MODEL):
         return None
     path = Path(name).expanduser()
     if path.suffix.lower() in keras_file.SUFFIXES:

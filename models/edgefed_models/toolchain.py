@@ -80,7 +80,7 @@ class KerasToolchain:
         job = _job(settings, schema, extend)
         blueprint = self._checked(settings, job)
         own = blueprint.demands
-        mean, scale = schema.input_scaling
+        mean, scale = schema.model_scaling
         if own.scales and (own.mean, own.scale) != (mean, scale):
             job = msgspec.structs.replace(job, mean=mean, scale=scale)
             return self._checked(settings, job)
@@ -114,10 +114,11 @@ def _job(settings: Settings, schema: Schema, extend: bool) -> Describe:
         name="" if content else settings.model,
         file=content or b"",
         shape=schema.input_shape,
-        classes=len(schema.classes),
+        classes=task_of(schema).outputs,
         vocabulary=schema.vocabulary,
         extend=extend,
         loss=task_of(schema).loss,
+        target=(schema.target.mean, schema.target.scale) if content and schema.target else (),
     )
 
 

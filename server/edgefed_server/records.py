@@ -15,15 +15,19 @@ Status = Literal["completed", "stopped_early", "budget_spent", "aborted"]
 
 
 class RoundRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """A row of metrics.csv."""
+    """A row of metrics.csv. Of accuracy, RMSE and false alarms, it has its task's alone."""
 
     round: int
     clients_ok: int
     clients_failed: int
     client_loss: float | None = None
     client_accuracy: float | None = None
+    client_rmse: float | None = None
+    client_false_alarms: float | None = None
     server_loss: float | None = None
     server_accuracy: float | None = None
+    server_rmse: float | None = None
+    server_false_alarms: float | None = None
     cpu_seconds: float | None = None
     ram_mb: float | None = None
     energy_joules: float | None = None
@@ -45,6 +49,8 @@ class ClientRecord(msgspec.Struct, frozen=True, kw_only=True):
     held_out_rows: int | None = None
     loss: float | None = None
     accuracy: float | None = None
+    rmse: float | None = None
+    false_alarms: float | None = None
     cpu_seconds: float | None = None
     ram_mb: float | None = None
     energy_joules: float | None = None
@@ -75,7 +81,9 @@ class ClientResult(msgspec.Struct, frozen=True):
     rows: int | None
     held_out_rows: int
     loss: float | None
-    accuracy: float | None
+    accuracy: float | None = None
+    rmse: float | None = None
+    false_alarms: float | None = None
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -84,6 +92,7 @@ class Window(msgspec.Struct, frozen=True):
     round: int
     loss: float
     accuracy: float
+    """`Task.headline`, which for a quantity is the share of its variance that is explained."""
     previous_loss: float
     previous_accuracy: float
     judged_worse: bool | None = None
@@ -173,6 +182,8 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     run: str | None = None
     baseline: dict[str, Recall] = {}
     """See `gate.next_baseline`."""
+    earlier_mae: float | None = None
+    """The same for a quantity."""
 
     def card(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ModelCard.__struct_fields__}

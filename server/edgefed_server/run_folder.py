@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from edgefed_common.errors import InputError
 from edgefed_common.files import check_writable, write_atomically
 from edgefed_common.schema import NEWEST_FORMAT, Schema
 from edgefed_common.stored import read_json, to_json
+from edgefed_common.tasks.measures import ACCURACY, LEADING, Measure
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_server.records import RUN_FORMAT, ClientRecord, RoundRecord, Summary
 
@@ -46,25 +48,29 @@ class RunFolder:
         if self.path.exists() and any(self.path.iterdir()) and not overwrite:
             raise InputError(f"{self.path} is not empty; choose another --out, or add --overwrite")
 
-    def start(self) -> None:
+    def start(self, measure: Measure = ACCURACY) -> None:
         """Make the folder ready. An earlier run's files go, and any others stay."""
         self.path.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(self.checkpoint, ignore_errors=True)
         for name in _RESULTS:
             (self.path / name).unlink(missing_ok=True)
-        self._write_tables((), ())
+        self._write_tables(measure, (), ())
 
-    def append(self, record: RoundRecord, clients: list[ClientRecord]) -> None:
+    def append(
+        self, record: RoundRecord, clients: list[ClientRecord], measure: Measure = ACCURACY
+    ) -> None:
         for name, records in (("metrics.csv", [record]), ("clients.csv", clients)):
             with (self.path / name).open("ab") as file:
-                file.write(_csv(map(msgspec.structs.astuple, records)))
+                file.write(_csv(map(attrgetter(*columns_of(_TABLES[name], measure)), records)))
                 file.flush()
                 os.fsync(file.fileno())
 
     def table_lengths(self) -> dict[str, int]:
         return {name: (self.path / name).stat().st_size for name in _TABLES}
 
-    def cut_back(self, history: Sequence[RoundRecord], lengths: dict[str, int]) -> bool:
+    def cut_back(
+        self, history: Sequence[RoundRecord], lengths: dict[str, int], measure: Measure = ACCURACY
+    ) -> bool:
         """Forget what came after the last checkpoint. Returns whether all before it is there.
 
         Both tables are written anew, which mends them and gives them this release's columns.
@@ -79,21 +85,22 @@ class RunFolder:
         ):
             try:
                 client = _record(
-                    zip(ClientRecord.__struct_fields__, line, strict=False), ClientRecord
+                    zip(columns_of(ClientRecord, measure), line, strict=False), ClientRecord
                 )
             except msgspec.ValidationError:
                 continue
             if client.round < len(history):
                 clients.append(client)
-        self._write_tables(history, clients)
+        self._write_tables(measure, history, clients)
         return whole and {client.round for client in clients} >= {
             record.round for record in history if record.clients_ok
         }
 
-    def _write_tables(self, *tables: Sequence[msgspec.Struct]) -> None:
+    def _write_tables(self, measure: Measure, *tables: Sequence[msgspec.Struct]) -> None:
         for (name, record_type), records in zip(_TABLES.items(), tables, strict=True):
-            rows = map(msgspec.structs.astuple, records)
-            write_atomically(self.path / name, _csv([record_type.__struct_fields__, *rows]))
+            columns = columns_of(record_type, measure)
+            rows = map(attrgetter(*columns), records)
+            write_atomically(self.path / name, _csv([columns, *rows]))
 
     def write_model(self, schema: Schema, keras: bytes, files: dict[Precision, bytes]) -> None:
         write_atomically(self.path / KERAS, keras)
@@ -130,6 +137,12 @@ class RunFolder:
         with self._file(name).open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
                 yield _record(row.items(), record_type)
+
+
+def columns_of(record_type: type[msgspec.Struct], measure: Measure) -> list[str]:
+    """A table has no columns for the measures of other tasks."""
+    others = tuple(other.key for other in LEADING if other != measure)
+    return [name for name in record_type.__struct_fields__ if not name.endswith(others)]
 
 
 def _record(cells: Iterable[tuple[str, str]], record_type: type[Record]) -> Record:

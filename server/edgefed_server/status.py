@@ -86,6 +86,9 @@ class RunStatus(msgspec.Struct, frozen=True, kw_only=True):
     rounds_run: int | None = None
     accuracy: float | None = None
     """Of the float32 file: on the test data if there is any, or else on the held-out rows."""
+    rmse: float | None = None
+    false_alarms: float | None = None
+    """Other tasks have one of these in its place."""
     energy_estimated: bool = False
     published: int | None = None
     """The version that it became."""

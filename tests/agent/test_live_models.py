@@ -13,7 +13,6 @@ import pytest
 import edgefed
 from edgefed.local.fleet import LocalFleet, wait_until
 from edgefed_agent.holdings import Holdings
-from edgefed_agent.newest_rows import TrainedOn
 from edgefed_common.data import hold_out, read_table
 from edgefed_common.messages import Published, digest
 from tests.agent.samples import fingerprint, write_readings
@@ -128,7 +127,7 @@ agent.main([*line, "-"])
 def test_without_a_name_predict_follows_its_models_rollback_until_an_experiment(
     state, agent, readings, tmp_path, caplog
 ):
-    holdings, rows = Holdings(state), TrainedOn.of(None, hold_out(read_table(readings)))
+    holdings, data = Holdings(state), hold_out(read_table(readings))
     (tmp_path / "row.csv").write_text("a,b,c\n3,1,1\n")
     caplog.set_level("INFO")
 
@@ -136,12 +135,12 @@ def test_without_a_name_predict_follows_its_models_rollback_until_an_experiment(
         printed = agent("predict", tmp_path / "row.csv", *flags).stdout.split()[1][:3]
         return printed, caplog.messages[-1]
 
-    holdings.keep_result(naming("dog"), schema_of(), rows)
+    holdings.keep_result(naming("dog"), schema_of(), None, data)
     holdings.keep_live(published("dog", 2, (digest(naming("dog")),)))
     assert predicted() == ("dog", "using version 2 of pets")
     holdings.keep_live(published("cat", 30, ()))  # The server has pruned version 2.
     assert predicted() == ("cat", "using version 30 of pets")
-    holdings.keep_result(naming("eel"), schema_of(), rows)
+    holdings.keep_result(naming("eel"), schema_of(), None, data)
     assert predicted() == ("eel", "using the model of the last training session")
     assert predicted("--name", "pets")[0] == "cat"
 

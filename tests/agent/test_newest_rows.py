@@ -24,7 +24,7 @@ def test_the_rows_since_training_are_found_however_the_log_grew_and_rotated(seed
     then = TrainedOn.of(None, data_of(ROWS[:trained]))
     found = newest_rows(data_of(ROWS[lost : trained + added]), then, most, 10)
     expected = ROWS[: trained + added][-min(added, most) :]
-    scored, _ = found.data.held_out(schema_of()).take(np.arange(found.survey.rows))
+    scored, _ = found.scored.rows(schema_of()).take(np.arange(found.survey.rows))
     assert found.new and scored == pytest.approx(expected, abs=1e-6)
 
 
@@ -39,7 +39,7 @@ def test_too_few_new_rows_are_not_reported_on_by_themselves(added, min_rows):
     data = data_of(ROWS[: 500 + added])
     found = newest_rows(data, TrainedOn.of(None, data_of(ROWS[:500])), 5000, min_rows)
     assert (found.new, found.survey.rows) == (False, 500 + added)
-    assert len(found.data.held_out(schema_of())) == data.survey().held_out_rows
+    assert len(found.scored) == data.survey().held_out_rows
 
 
 def drifted(now, then, schema=None):

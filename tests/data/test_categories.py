@@ -98,7 +98,7 @@ def test_a_column_that_cannot_have_categories_is_refused(options, words):
 def test_the_flag_moves_no_row_into_the_held_out_set(grades):
     frame = frame_of(grades, 500)
     before, after = (hold_out(table_from_frame(frame, o)) for o in (DataOptions(), GRADE))
-    assert before._held_out.positions.tolist() == after._held_out.positions.tolist()
+    assert before.held_out_table.positions.tolist() == after.held_out_table.positions.tolist()
 
 
 @pytest.mark.parametrize(

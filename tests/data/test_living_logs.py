@@ -251,8 +251,8 @@ def test_rounds_and_restarts_write_nothing_and_unchanged_logs_are_converted_once
 
 def test_the_cache_keeps_the_newest_rows_under_its_cap_and_levels_off(device):
     for day in range(1, 41):
-        data = device.open(f"day {day}", cache_bytes=16 * 600)
-        assert sum(path.stat().st_size for path in device.cache.glob("*.rows")) <= 16 * 600
+        data = device.open(f"day {day}", cache_bytes=20 * 600)
+        assert sum(path.stat().st_size for path in device.cache.glob("*.rows")) <= 20 * 600
         device.append(lines(range(80 + 20 * day, 100 + 20 * day)))
 
     assert everything(data) == list(range(280, 880))

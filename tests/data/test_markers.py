@@ -147,7 +147,7 @@ def test_finding_a_marker_moves_no_row_and_one_in_a_held_out_row_is_found(tmp_pa
         rows = [("temp", "label"), *zip(column, LABELS, strict=False)]
         table = read_text(tmp_path, text_of(rows), take_options(options))
         data = hold_out(table)
-        return data._held_out.positions.tolist(), data.survey().markers
+        return data.held_out_table.positions.tolist(), data.survey().markers
 
     column = marked(ROOM, -999, 300)
     assert held_out(column)[0] == held_out(column, missing="none")[0]

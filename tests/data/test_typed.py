@@ -83,7 +83,7 @@ def test_an_index_of_times_makes_a_frame_a_log():
     ],
 )
 def test_simulate_hands_every_data_option_to_the_reader(tmp_path, monkeypatch, option):
-    def load(_path, options, _group):
+    def load(_path, options, *_use):
         raise LookupError(options)
 
     monkeypatch.setattr(given_data.datasets, "load", load)
@@ -106,5 +106,7 @@ def test_max_rows_keeps_the_last_rows_of_an_array_or_a_frame():
     x, y = np.arange(12).reshape(6, 2) + 0.5, [0, 1] * 3
 
     for rows in (x, pd.DataFrame(x)):
-        table = given_data.table_to_train_on(rows, y, DataOptions(max_rows=2), None)
+        table = given_data.table_to_train_on(
+            rows, y, DataOptions(max_rows=2), given_data.datasets.Use()
+        )
         assert table.x.tolist() == x[4:].tolist()

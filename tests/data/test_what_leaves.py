@@ -42,7 +42,7 @@ REFUSED = {
 def answer(path, **options):
     """What goes to the server in answer to a survey."""
     source = DataSource(path, DataOptions(**options), path.parent / "cache")
-    device = Device("pi", lambda session, _: source.open(session))
+    device = Device("pi", lambda session, *_: source.open(session))
     request = messages.SurveyRequest(version=messages.VERSION, session="monday")
     reply = responder(device.answer)(request.message_type, msgspec.msgpack.encode(request))
     if isinstance(reply, Refusal):

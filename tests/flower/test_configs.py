@@ -73,7 +73,7 @@ def test_a_node_keeps_one_training_sessions_rows_from_message_to_message(tmp_pat
     config = {"data": str(data), "drop": "a,b", "min-rows": 5, "partition-id": 0}
 
     def rows(session):
-        survey = node(**config).open_data(session, None).survey()
+        survey = node(**config).open_data(session, None, "classification").survey()
         assert survey.features == ("c", "d", "e", "f")
         return survey.training_rows + survey.held_out_rows
 

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from edgefed_agent.live_model import LiveModel
+    from edgefed_common.prediction import Predictor
     from edgefed_common.toolchain import Precision
     from edgefed_server.run_folder import RunFolder
 
@@ -36,9 +38,12 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, float | None]]:
         """The rows of metrics.csv, from round 0. `pandas.DataFrame` takes them as they are."""
-        import msgspec
+        from edgefed_common.tasks import task_of
+        from edgefed_server.records import RoundRecord
+        from edgefed_server.run_folder import columns_of
 
-        return [msgspec.structs.asdict(record) for record in self._folder.rounds()]
+        columns = columns_of(RoundRecord, task_of(self._folder.schema()).measure)
+        return [{key: getattr(row, key) for key in columns} for row in self._folder.rounds()]
 
     @property
     def features(self) -> list[str]:
@@ -51,32 +56,61 @@ class Run:
     def probabilities(
         self, x: Any, precision: Precision = "float32", **options: Any
     ) -> NDArray[np.float32]:
-        """Each row's probability of each of `classes`.
+        """Each row's probability of each of `classes`, or with a window, each window's.
 
         `x` holds raw, unscaled rows: a DataFrame or a file's path, whose columns are matched by
         name, or an array in the order of `features`. A missing value, one of the run's markers or
         an unknown category counts as the mean. `options` say how a file is read, as
         `decimal="comma"` does.
         """
-        import numpy as np
-
         from edgefed_common.data.given import table_to_answer
+
+        predictor = self._predictor(precision, options)
+        if not predictor.schema.classes:
+            raise InputError(f"this model is for {predictor.schema.task}; use predict or answers")
+        return predictor.outputs_for(table_to_answer(x, predictor.schema, predictor.options))
+
+    def predict(self, x: Any, precision: Precision = "float32", **options: Any) -> list[Any]:
+        """Each row's or window's most likely class, its quantity, or 1 for an anomaly and else 0.
+
+        The arguments are those of `answers`.
+        """
+        answers = self.answers(x, precision, **options)
+        key = {"classification": "prediction", "regression": "value", "anomaly": "anomaly"}
+        return list(map(itemgetter(key[self._folder.schema().task]), answers))
+
+    def answers(
+        self,
+        x: Any,
+        precision: Precision = "float32",
+        *,
+        baseline: Any = None,
+        check: bool = False,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        """A dict for each answer, keyed as the columns that `edgefed predict` prints.
+
+        `x` is as for `probabilities`. An anomaly model needs the device's normal rows in
+        `baseline`, in any of the same forms.
+        """
+        from edgefed_common.data.given import table_to_answer
+
+        predictor = self._predictor(precision, options, check)
+        if baseline is not None:
+            predictor.learn(baseline)
+        parts = predictor.feed_table(table_to_answer(x, predictor.schema, predictor.options))
+        return [answer for answers in parts for answer in answers]
+
+    def _predictor(
+        self, precision: Precision, options: dict[str, Any], check: bool = False
+    ) -> Predictor:
         from edgefed_common.data.options import take_options
         from edgefed_common.prediction import Predictor
 
         reading = take_options(options)
         if options:
             raise InputError(f"no data option {next(iter(options))!r}")
-        predictor = Predictor(self._folder.model(precision), self._folder.schema(), reading)
-        chunks = predictor.chunks(table_to_answer(x, predictor.schema, reading))
-        return np.concatenate([predictor.outputs(predictor.inputs(values)) for values in chunks])
-
-    def predict(self, x: Any, precision: Precision = "float32", **options: Any) -> list[str]:
-        """Each row's most likely class. `x` is as for `probabilities`."""
-        classes = self.classes
-        return [
-            classes[index] for index in self.probabilities(x, precision, **options).argmax(axis=1)
-        ]
+        return Predictor(self._folder.model(precision), self._folder.schema(), reading, check=check)
 
     @property
     def _folder(self) -> RunFolder:
@@ -117,6 +151,7 @@ def simulate(
     model: Any = None,
     clients: int | None = None,
     partition: str = "iid",
+    test_by: str | None = None,
     label: str | None = None,
     drop: Sequence[str] = (),
     holdout: Literal["random", "blocks", "tail"] | None = None,
@@ -140,10 +175,9 @@ def simulate(
     from concurrent.futures import ThreadPoolExecutor
 
     from edgefed.given_data import table_to_train_on
-    from edgefed.partitions import parse_partition
     from edgefed.progress import Progress
     from edgefed.simulation.in_process import simulate_in_process
-    from edgefed.simulation.scenario import Scenario, settings_for
+    from edgefed.simulation.scenario import Scenario, settings_for, use_for
     from edgefed_common.data.options import take_options
     from edgefed_server.run_folder import RunFolder
 
@@ -152,13 +186,14 @@ def simulate(
     settings |= {"label": label, "drop": drop, "holdout": holdout}
     options = take_options(settings)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
-        table = table_to_train_on(data, y, options, parse_partition(partition).column)
         if hasattr(model, "save"):
             model.save(Path(scratch) / "notebook.keras")
             model = Path(scratch) / "notebook.keras"
-        checked = settings_for(table, settings if model is None else {**settings, "model": model})
+        settings |= {} if model is None else {"model": model}
+        table = table_to_train_on(data, y, options, use_for(settings, partition, test_by))
+        checked = settings_for(table, settings)
         table.log_quotes()
-        scenario = Scenario.divide(table, partition, clients, checked, options)
+        scenario = Scenario.divide(table, partition, clients, checked, options, test_by)
         tell, stop = Progress() if progress else lambda event: None, threading.Event()
         # On a thread of its own, so that interrupting a notebook ends it in good order.
         training = thread.submit(simulate_in_process, scenario, checked, folder, tell, stop)

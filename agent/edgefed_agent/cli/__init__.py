@@ -11,7 +11,8 @@ _COMMANDS = {
     "run": ("run:run", "Take part in the fleet's training sessions."),
     "configure": ("setup:configure", "Show or change the data, the address and the limits."),
     "doctor": ("doctor:doctor", "Check the platform, the data and the way to the server."),
-    "predict": ("predict:predict", "Classify a file's rows with the last model received."),
+    "predict": ("predict:predict", "Answer a file's rows with a model of the fleet's."),
+    "learn": ("learn:learn", "Learn what is normal here, for an anomaly model."),
     "bench": ("bench:bench", "Time a minibatch, phase by phase, with memory and energy."),
     "install-service": ("service:install_service", "Run the agent under systemd."),
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from edgefed_agent.cli.flags import state_dir_option
-from edgefed_common.commands import check_option
+from edgefed_common.commands import baseline_option, check_option
 
 log = logging.getLogger(__name__)
 
@@ -16,11 +16,14 @@ log = logging.getLogger(__name__)
 @click.argument("file", type=click.Path(allow_dash=True))
 @click.option("--name", metavar="MODEL", help="Use this model's live version. Any account may.")
 @check_option
+@baseline_option
 @state_dir_option
-def predict(file: str, name: str | None, check: bool, state_dir: Path | None) -> None:
+def predict(
+    file: str, name: str | None, check: bool, baseline: str | None, state_dir: Path | None
+) -> None:
     """Answer FILE's rows with a published model, or the last one trained. Needs no server.
 
-    Prints CSV: prediction,confidence, one line a row. With - for FILE, it answers each line of
+    Prints CSV, as `edgefed predict` does. With - for FILE, it answers each line of
     standard input as it comes, and takes up each new version of a published model.
     """
     from msgspec.structs import replace
@@ -41,9 +44,12 @@ def predict(file: str, name: str | None, check: bool, state_dir: Path | None) ->
             log.info("using the model of the last training session")
             # This device's --missing has had its say in the model, whose markers are the fleet's.
             options = replace(state.joined().config.data.options, missing=())
-            predictor = Predictor(model.tflite, model.schema, options, check=check)
+            own = state.baseline.read() if model.schema.detector and not baseline else None
+            predictor = Predictor(model.tflite, model.schema, options, check=check, baseline=own)
+            if baseline:
+                predictor.learn(baseline)
             write_answers(lambda: predictor, file, sys.stdout)
             return
-    live = LiveModel(PublishedModels.of(folder), name, check)
+    live = LiveModel(PublishedModels.of(folder), name, check, baseline)
     log.info("using version %d of %s", live.version, name)
     write_answers(lambda: live.current()[0], file, sys.stdout)

@@ -27,6 +27,8 @@ def table_to_answer(x: Any, schema: Schema, options: DataOptions) -> Table:
     if isinstance(x, str | os.PathLike):
         return read_table(os.fspath(x), options, schema=schema)
     if hasattr(x, "columns"):
+        if schema.front_end or schema.detector:  # Its times and series have a say.
+            return table_from_frame(x, options, schema=schema)
         try:
             x = x.iloc[:, match_columns(frame_names(x), schema.features)]
         except InputError as error:

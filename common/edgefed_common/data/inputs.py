@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from edgefed_common.data.names import class_name, fold_text, tidy
+from edgefed_common.front_end.features import Extractor
 from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
 
@@ -47,9 +48,26 @@ class InputEncoder:
         self._numbers = np.array(
             [n for names in schema.categories for n in range(len(names)) or [-1]], np.float32
         )
+        front_end = schema.front_end
+        self._extract = Extractor(front_end, *schema.input_scaling) if front_end else None
+        self._missing = np.float32(np.nan if schema.detector else 0)
 
     def __call__(self, x: Floats) -> Floats:
-        """`x` has the schema's features, with `category_numbers` for text. It is overwritten."""
+        """`x` has the schema's features, with `category_numbers` for text. It is overwritten.
+
+        With a front end, each of its rows is a whole window.
+        """
+        return self.inputs(self.scaled(x))
+
+    def inputs(self, scaled: Floats) -> Floats:
+        """A missing cell counts as the fleet's mean. A detector has its device's own for that."""
+        if self._extract:
+            return self._extract(scaled)
+        np.copyto(scaled, self._missing, where=~np.isfinite(scaled))
+        return scaled
+
+    def scaled(self, x: Floats) -> Floats:
+        """What is missing is not finite yet."""
         x = self._markers.blank(x)
         if len(self._numbers):
             x = np.take(x, self._sources, axis=-1)
@@ -57,5 +75,4 @@ class InputEncoder:
         with np.errstate(over="ignore"):
             x -= self._mean
             x /= self._scale
-        np.copyto(x, 0, where=~np.isfinite(x))
         return x

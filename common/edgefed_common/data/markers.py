@@ -37,8 +37,13 @@ Counts = NDArray[np.int64]
 
 def with_markers(table: Table, options: DataOptions) -> Table:
     """The table, knowing the markers that it was told, and the usual ones that it has."""
+    if table.task == "regression":
+        target = with_markers(table.of_target(), options)
+        (own,) = target.markers or [()]
+        table = replace(table, target_markers=own, remarks=(*target.remarks, *table.remarks))
     told = options.markers
-    usual = [v for v in USUAL_MARKERS if options.finds_markers and np.float32(v) not in told]
+    searching = options.finds_markers and not table.sound  # A loud sound clips at 32767.
+    usual = [v for v in USUAL_MARKERS if searching and np.float32(v) not in told]
     if table.vocabulary or not (values := [*told, *usual]):
         return table
     counts = _count(table, values)

@@ -1,9 +1,11 @@
 """When two names of columns or classes are the same, and how a name stays text in a CSV."""
 
+import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from edgefed_common.data.limits import MAX_NAME_CHARACTERS
 from edgefed_common.errors import InputError, suggestion
@@ -107,3 +109,12 @@ def match_columns(features: Sequence[str], wanted: Sequence[str]) -> list[int]:
         noun = "column" if len(missing) == 1 else "columns"
         raise InputError(f"lacks the {noun} {quoted(missing)}{suggestion(missing[0], spare)}")
     return [places[fold(name)] for name in wanted]
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Each path below the folder that all share, without its suffix if that tells none apart."""
+    whole = [path.absolute() for path in paths]
+    shared = os.path.commonpath([path.parent for path in whole])
+    names = [path.relative_to(shared) for path in whole]
+    bare = [name.with_name(name.name.partition(".")[0] or name.name) for name in names]
+    return list(map(str, bare if len(set(bare)) == len(set(names)) else names))

@@ -30,6 +30,7 @@ class Blemish(Enum):
     RAGGED = "line", "passed over {count} with too few or too many cells"
     NO_NUMBERS = "line", "passed over {count} without a number, such as a repeated header"
     UNLABELLED = "row", "column {column!r}: passed over {count} without a label"
+    NO_QUANTITY = "row", "column {column!r}: no number to predict in {count}"
     LONG_LABEL = "row", "column {column!r}: passed over {count} with a label too long for a class"
     TORN_LABEL = "row", "column {column!r}: passed over {count} with a broken character"
     SEVERAL_LABELS = "row", "passed over {count} whose one-hot columns are not a single 1 among 0s"

@@ -33,6 +33,13 @@ class DataOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     missing: tuple[float | str, ...] = ()
     """More values that mean "no reading". "none" stops the search for the usual ones."""
     categorical: tuple[str, ...] = ()
+    series: str | None = None
+    """A column whose changes no window spans. It is no feature."""
+    sample_rate: float | None = None
+    """In Hz. None lets the time column say."""
+    no_label: bool = False
+    baseline_rows: Annotated[int, Meta(ge=1)] | None = None
+    """For anomalies: the first so many rows are normal, and the rest score the model."""
 
     def __post_init__(self) -> None:
         if self.holdout not in (None, "random", "blocks", "tail"):
@@ -41,6 +48,10 @@ class DataOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("holdout_share must be at least 0 and below 1")
         if self.max_rows is not None and self.max_rows < 1:
             raise InputError("max_rows must be at least 1")
+        if self.sample_rate is not None and not 1e-9 <= self.sample_rate <= 1e9:
+            raise InputError(f"--sample-rate is in Hz and above 0, so not {self.sample_rate:g}")
+        if self.no_label and (self.label or self.class_source):
+            raise InputError("--no-label cannot go with --label or --label-from")
         if self.label and self.class_source:
             raise InputError("give --label for a column, or --label-from for names, but not both")
         try:

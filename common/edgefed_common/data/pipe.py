@@ -34,6 +34,7 @@ _NAME = "standard input"
 _KEPT_ROWS = 20
 _LINES_BEFORE_A_ROW = 200
 _LINES_OF_A_CELL = 20
+_LAST_LINES = 4
 _NOT_BY_LINES = re.compile(
     rb"PK\x03|PAR1|\x1f\x8b|\xff\xfe|\xfe\xff|.?\0.\0"  # Archives and UTF-16
     rb"|(?:\xef\xbb\xbf)?(?:\[\s*[{\[\n]|\{\s*\n"  # A JSON document
@@ -64,6 +65,8 @@ class Pipe:
         self._first_table: Table | None = None
         self._schema: Schema | None = None
         self._lines_between = 0
+        self._last: list[bytes] = []
+        """The latest lines, unless they are among the first. A row's step in time is from them."""
         self._reminders = Reminders(log)
 
     def wait(self) -> bool:
@@ -159,15 +162,29 @@ class Pipe:
             )
         new = (remark for remark in table.remarks if remark not in first.remarks)
         remarks = tuple(Remark(self._renumbered(remark.full), "") for remark in new)
+        if spec.schema and (spec.schema.front_end or spec.schema.detector):
+            table = self._with_true_step(table, lines, spec)
         if len(first) < _KEPT_ROWS and len(table) > len(first) and not self._lines_between:
             self._keep(self._first + lines, table, spec)
         else:
             self._lines_between += len(lines)
         return replace(table, positions=table.positions[len(first) :], remarks=remarks)
 
+    def _with_true_step(self, table: Table, lines: list[bytes], spec: ReadSpec) -> Table:
+        """The first new row was read as if it followed the kept ones."""
+        kept = len(self._first_table or ())
+        if len(table) == kept or table.steps is None:
+            return table
+        if self._last:
+            again = _table(self._first + self._last + lines, spec)
+            assert again.steps is not None
+            table.steps[kept] = again.steps[len(again) - len(table) + kept]
+        self._last = lines[-_LAST_LINES:]
+        return table
+
     def _keep(self, lines: list[bytes], table: Table, spec: ReadSpec) -> None:
         """Keep the lines above the table and a few rows, if those read the same alone."""
-        self._first, self._first_table = lines, table
+        self._first, self._first_table, self._last = lines, table, []
         count = _finished(lines[: len(lines) - len(table) + _KEPT_ROWS])
         if 0 < count < len(lines):
             try:
@@ -177,6 +194,7 @@ class Pipe:
             if np.array_equal(table.x[: len(few)], few.x, equal_nan=True):
                 self._first, self._first_table = lines[:count], few
                 self._lines_between = len(lines) - count
+                self._last = lines[max(count, len(lines) - _LAST_LINES) :]
 
     def _renumbered(self, text: str) -> str:
         def real(found: re.Match[str]) -> str:

@@ -2,24 +2,28 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgefed_common.data.columns.arrays import read_npz
 from edgefed_common.data.columns.sheets import read_columns, read_sheets
+from edgefed_common.data.columns.sounds import read_sounds
 from edgefed_common.data.formats.files import DataFile, take_file
 from edgefed_common.data.formats.listing import class_of, find_files, oldest_first
 from edgefed_common.data.formats.records import is_npz
 from edgefed_common.data.formats.typed import frame_columns
+from edgefed_common.data.formats.wav import is_wav
 from edgefed_common.data.names import fold
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions
 from edgefed_common.data.reading import Reading, ReadSpec, in_memory
-from edgefed_common.data.table import Table
+from edgefed_common.data.remarks import QuantityError
+from edgefed_common.data.table import GroupBy, Origin, Table
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
+from edgefed_common.task_names import TaskName
 from edgefed_common.wording import quoted
 
 
@@ -28,21 +32,25 @@ def read_table(
     options: DataOptions = DEFAULT_OPTIONS,
     *,
     schema: Schema | None = None,
-    group_by: str | None = None,
+    group_by: GroupBy = None,
+    test_by: GroupBy = None,
+    task: TaskName = "classification",
 ) -> Table:
     """Read a file, or the files of a folder or a pattern.
 
     With `schema`, the rows are read for that model to classify, and need no labels. `group_by`
-    names a column to keep as each row's group. The rows are held in memory: `DataSource`
+    and `test_by` say what the rows will be divided by. The rows are held in memory: `DataSource`
     is for those that may not fit.
     """
     path = Path(path)
-    notes = Notes()
+    notes, nested = Notes(), Origin.FOLDER in (group_by, test_by)
     files = [
         replace(take_file(file), label=None if schema else class_of(file, path, options))
-        for file in oldest_first(find_files(path, options, notes))
+        for file in oldest_first(find_files(path, options, notes, nested))
     ]
-    spec = ReadSpec(path.name or path.resolve().name, options, schema, group_by)
+    spec = ReadSpec(
+        path.name or path.resolve().name, options, schema, _column(group_by), _column(test_by), task
+    )
     return in_memory(reading_of(files, spec, notes), spec)
 
 
@@ -51,18 +59,38 @@ def table_from_frame(
     options: DataOptions = DEFAULT_OPTIONS,
     *,
     schema: Schema | None = None,
-    group_by: str | None = None,
+    group_by: GroupBy = None,
+    test_by: GroupBy = None,
+    task: TaskName = "classification",
 ) -> Table:
     """A pandas DataFrame, whose ids, dates and text are treated as those of a file."""
     if options.class_source and not schema:
         raise InputError("a DataFrame has no file or folder to name its class; use label= or y")
-    spec = ReadSpec("DataFrame", options, schema, group_by)
+    spec = ReadSpec("DataFrame", options, schema, _column(group_by), _column(test_by), task)
     return in_memory(read_columns(frame_columns(frame), spec), spec)
 
 
+def for_some_task(read: Callable[[TaskName], Table], options: DataOptions) -> Table:
+    """For commands that look at rows before anyone has chosen a task."""
+    try:
+        return read("anomaly" if options.no_label else "classification")
+    except QuantityError:
+        return read("regression")
+
+
+def _column(by: GroupBy) -> str | None:
+    return by if isinstance(by, str) else None
+
+
 def reading_of(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading:
-    if not spec.options.label_pattern:
+    if not spec.options.label_pattern and spec.task == "classification":
         _note_numbered_classes({file.label for file in files if file.label}, notes)
+    if sounds := [file for file in files if is_wav(file)]:
+        if any(file.size_bytes and not is_wav(file) for file in files):
+            raise InputError(
+                f"{spec.name} mixes WAV files with others; name them with a pattern, as 'a/*.wav'"
+            )
+        return read_sounds(sounds, spec, notes)
     arrays = [file for file in files if is_npz(file)]
     if not arrays:
         if spec.schema and len(spec.schema.shape) > 1:

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from itertools import chain
+from itertools import accumulate, chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from edgefed_common.data.table import Outline, Table
 from edgefed_common.engine import Labels
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
+from edgefed_common.task_names import TaskName
 
 _ENOUGH_ROWS = 20
 
@@ -32,6 +34,22 @@ class ReadSpec:
     schema: Schema | None = None
     """The model that is to classify the rows, which then need no labels."""
     group_by: str | None = None
+    test_by: str | None = None
+    """These two name columns to keep as each row's groups. Each value is a series of its own."""
+    task: TaskName = "classification"
+    """What the label is read as."""
+
+    def __post_init__(self) -> None:
+        if self.options.no_label and self.task != "anomaly" and not self.schema:
+            raise InputError(
+                f"{self.name} has no label (--no-label), and {self.task} needs one; only "
+                "--task anomaly does without"
+            )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that say which series a row is of."""
+        return tuple(name for name in (self.options.series, self.group_by, self.test_by) if name)
 
     @property
     def categorical(self) -> tuple[str, ...]:
@@ -51,6 +69,10 @@ class RowBatch:
     places: NDArray[np.int16]
     groups: NDArray[Any] | None = None
     timestamps: NDArray[Any] | None = None
+    test_groups: NDArray[Any] | None = None
+    steps: NDArray[np.float32] | None = None
+    file: Path | None = None
+    targets: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +139,10 @@ def in_memory(reading: Reading, spec: ReadSpec) -> Table:
         parts = [getattr(batch, name) for batch in batches]
         return None if parts[0] is None else np.concatenate(parts)[-most:]
 
-    arrays = {part.name: joined(part.name) for part in fields(RowBatch)}
+    arrays = {part.name: joined(part.name) for part in fields(RowBatch) if part.name != "file"}
     positions = np.arange(len(arrays["y"]), dtype=np.int32)
-    table = Table(**vars(reading.finished()), **arrays, positions=positions)
+    stops = accumulate((len(batch.y) for batch in batches), initial=len(positions) - kept)
+    pairs = zip(batches, islice(stops, 1, None), strict=True)
+    files = {batch.file: stop for batch, stop in pairs if batch.file}
+    table = Table(**vars(reading.finished()), **arrays, positions=positions, files=files)
     return table if spec.schema else with_markers(table, spec.options)

@@ -29,7 +29,11 @@ class QuotingError(InputError):
         self.remark = remark
 
     def __reduce__(self) -> tuple[type, tuple[Remark]]:
-        return QuotingError, (self.remark,)
+        return type(self), (self.remark,)
+
+
+class QuantityError(QuotingError):
+    """The label was read as classes, and is a quantity."""
 
 
 def private(text: str, instead: str = "") -> Remark:

@@ -56,6 +56,11 @@ class Survey(msgspec.Struct, frozen=True):
     """Those of each feature that were found or named. The statistics are without them."""
     categories: dict[str, dict[str, int]] = {}
     """The rows of each category, by categorical feature. Such a feature's statistics are 0."""
+    sample_rate: float = 0.0
+    """In Hz, if windows were asked for and it is known. Rows are then counted in windows."""
+    sound: bool = False
+    target: "Survey | None" = None
+    """For regression: the same statistics of the quantity, as the one feature of a table."""
 
     @property
     def rows(self) -> int:
@@ -116,6 +121,9 @@ def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:
         high=tuple(high.tolist()),
         markers=markers if any(markers) else (),
         categories={name: _category_counts(training, name) for name in training.categories},
+        sample_rate=training.sample_rate,
+        sound=training.sound,
+        target=survey_of(training.of_target(), 0, False) if training.task == "regression" else None,
     )
 
 
@@ -161,7 +169,7 @@ def flaw(survey: Survey) -> str | None:
     names = (*survey.features, *counts, *([] if survey.label is None else [survey.label]))
     if not all(map(is_name, names)) or repeated(survey.features):
         return "sent names that are empty, overlong, repeated or not text"
-    if min(counts.values(), default=0) < 0 or sum(counts.values()) != survey.training_rows:
+    if counts and (min(counts.values()) < 0 or sum(counts.values()) != survey.training_rows):
         return "sent class counts that do not add up to its rows"
     shape = survey.shape
     if not 0 < len(shape) <= 4 or shape[-1] != width or min(shape) < 1:
@@ -184,6 +192,10 @@ def flaw(survey: Survey) -> str | None:
         return "sent markers that do not fit its features, or are past the limits"
     if not _has_sound_categories(survey):
         return "sent categories that do not fit its features and rows, or are past the limits"
+    if not 0 <= survey.sample_rate <= MAX_VALUE:
+        return "sent a sample rate that is no number"
+    if (target := survey.target) and (target.target or target.shape != (1,) or flaw(target)):
+        return "sent statistics of its label that are incomplete, out of range or not numbers"
     return None
 
 

@@ -48,6 +48,18 @@ def _mlp(x: Any, job: Describe) -> Any:
     return layers.Dense(32, activation="relu")(x)
 
 
+def _linear(x: Any, job: Describe) -> Any:
+    return layers.Flatten()(x)
+
+
+def _window_cnn(filters: tuple[int, ...], size: int, x: Any, job: Describe) -> Any:
+    """Finds a pattern wherever in the window it lies."""
+    x = _sequence(x)
+    for count in filters:
+        x = _halved(layers.Conv1D(count, size, padding="same", activation="relu")(x))
+    return layers.GlobalMaxPooling1D()(x)
+
+
 def _blond_cnn(x: Any, job: Describe) -> Any:
     x = _normalized(layers.Conv1D(10, 3, padding="same")(_sequence(x)))
     # The paper pads both ends before pooling. After the ReLU, padding with 0 changes no maximum.
@@ -108,6 +120,9 @@ _BODIES: dict[str, Callable[[Any, Describe], Any]] = {
     "bean-cnn": functools.partial(_bean_cnn, 16, 16, 32),
     "bean-cnn-large": functools.partial(_bean_cnn, 32, 64, 128),
     "mlp": _mlp,
+    "linear": _linear,
+    "raw-cnn": functools.partial(_window_cnn, (16, 32, 32), 5),
+    "mel-cnn": functools.partial(_window_cnn, (32, 48, 64), 5),
     "blond-cnn": _blond_cnn,
     "blond-lstm": _blond_lstm,
     "blond-resnet": _blond_resnet,

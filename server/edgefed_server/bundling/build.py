@@ -168,6 +168,7 @@ def _require_fits_slot(what: str, size_bytes: int) -> None:
 
 
 def check_schema(schema: Schema) -> None:
+    require(schema.classes and not schema.front_end, "the firmware only classifies single rows")
     require(not schema.vocabulary, "the firmware takes measurements, and this model takes tokens")
     for text in schema.features + schema.classes:
         require("\0" not in text, f"the name {text!r} has a NUL character, which ends a C string")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from edgefed_common.tasks.measures import fields_of, leading
 from edgefed_common.toolchain import Toolchain
 from edgefed_server.daemon.history import RunEntry
 from edgefed_server.evaluations import save_evaluation
@@ -87,13 +88,13 @@ class JobRunner:
 
 
 def _ended(run: RunStatus, summary: Summary, verdict: Version | HeldBack | None) -> RunStatus:
-    accuracy = summary.test_accuracy.get("float32")
+    float32 = summary.files.get("float32")
     return msgspec.structs.replace(
         run,
         state=summary.status,
         reason=summary.reason,
         rounds_run=summary.rounds_run,
-        accuracy=summary.client_accuracy.get("float32") if accuracy is None else accuracy,
+        **fields_of(leading(float32 and float32.score)),
         energy_estimated=summary.energy_estimated,
         published=verdict.version if isinstance(verdict, Version) else None,
         held_back=verdict.reason if isinstance(verdict, HeldBack) else None,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 
 from edgefed_common.tasks import leading
+from edgefed_common.tasks.measures import LEADING
 from edgefed_server.dashboard.snapshot import Snapshot
 from edgefed_server.status import RunStatus
 
@@ -112,11 +113,13 @@ def _session(snapshot: Snapshot) -> Iterator[Metric]:
         "The last round's clients.",
         [({"result": "ok"}, last.clients_ok), ({"result": "failed"}, last.clients_failed)],
     )
-    yield _gauge(
-        "session_accuracy",
-        "The last round's accuracy, from 0 to 1.",
-        [({"rows": "held_out"}, last.client_accuracy), ({"rows": "test"}, last.server_accuracy)],
-    )
+    for measure in LEADING:
+        sides = {"held_out": f"client_{measure.key}", "test": f"server_{measure.key}"}
+        yield _gauge(
+            f"session_{measure.key}",
+            f"The last round's {measure.heading}{', from 0 to 1' * measure.share}.",
+            [({"rows": rows}, getattr(last, field)) for rows, field in sides.items()],
+        )
     yield _gauge(
         "session_loss",
         "The last round's loss.",

@@ -10,6 +10,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from edgefed_common.tasks import leading
 from edgefed_server.dashboard.reports import why_no_report
 from edgefed_server.dashboard.snapshot import Snapshot
+from edgefed_server.registry.descriptions import main_measures
 from edgefed_server.report.curves import learning_curves
 from edgefed_server.report.pages import templates
 from edgefed_server.state import ServerState
@@ -52,6 +53,7 @@ def render_dashboard(snapshot: Snapshot, state: ServerState) -> str:
             window_size=window_size,
             models=snapshot.models,
             live=live,
+            main_measures=main_measures,
             polls=polls,
             silent=sum(map(status.is_silent, polls)),
             most_polls=_MOST_ESP32S_SHOWN,

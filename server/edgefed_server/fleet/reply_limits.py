@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from edgefed_common import messages
 from edgefed_common.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_NAME_CHARACTERS
+from edgefed_common.tasks.baseline import MOST_INPUTS
 
 
 class Limit(NamedTuple):
@@ -37,6 +38,9 @@ def limit_of(message_type: str, request_bytes: int) -> Limit:
         case messages.CalibrateRequest.message_type:
             # A range for each tensor, which takes at least 16 bytes of the file.
             needed = Limit(2 * request_bytes, request_bytes // 4)
+        case messages.StatisticsRequest.message_type:
+            # One tensor: a covariance, or a few figures for each feature of each channel.
+            needed = Limit(4 * max(MOST_INPUTS**2, 200 * MAX_COLUMNS), 0)
         case messages.BenchRequest.message_type:
             needed = Limit(0, 0)
         case _:

@@ -52,6 +52,8 @@ def evaluate_fleet(
     request = messages.ReviewRequest(
         **header,
         dataset=dataset,
+        task=schema.task,
+        windowing=schema.front_end and schema.front_end.windowing,
         schema=messages.digest(attachment),
         model=registry.read(live, TFLITE["float32"]),
         rows=most_rows,

@@ -1,4 +1,4 @@
-"""Whether a new model may replace the live one. docs/publishing.md states the rules.
+"""Whether a new classifier may replace the live one. docs/publishing.md states the rules.
 
 Scoring both on the devices' held-out rows finds a badly trained model. It cannot find bad labels:
 the held-out rows have them too, and a model that has learnt them wins. The witness to those is
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from edgefed_common.tasks import Score
+from edgefed_server.publishing.evidence import NO_ROWS, Scores
 from edgefed_server.records import Recall
 
 NOISE = 0.02
@@ -46,6 +47,21 @@ class Evidence:
     """An earlier version's score: see `next_baseline`."""
     devices: int = 1
     """How many scored both."""
+
+    @classmethod
+    def of(
+        cls, scores: Scores, new: tuple[str, ...], live: tuple[str, ...], baseline: Recalls
+    ) -> "Evidence":
+        """`new` and `live` are the two models' classes."""
+        return cls(
+            new=recalls(scores.new, new),
+            live=recalls(scores.live, live),
+            live_then=recalls(scores.live_then, live),
+            new_test=recalls(scores.new_test, new),
+            live_test=recalls(scores.live_test, live),
+            baseline=baseline if scores.live_then else {},
+            devices=scores.devices,
+        )
 
 
 @dataclass(frozen=True)
@@ -91,7 +107,7 @@ def objection(evidence: Evidence, without_one: Evidence | None = None) -> str | 
     if tested and (tested.better or (evidence.devices < 3 and tested.first > tested.second)):
         return None
     if not new or not live:
-        return "no held-out rows were scored by both it and the live model"
+        return NO_ROWS
     today = _compare(new, live, new.keys() | live.keys())
     if today.worse:
         return f"its balanced accuracy is clearly below the live model's on the same rows: {today}"

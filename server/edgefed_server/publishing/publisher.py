@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,14 +15,8 @@ from edgefed_common.wording import listed
 from edgefed_server import keys
 from edgefed_server.bundling import build_bundles
 from edgefed_server.events import Event, Notice
-from edgefed_server.publishing.gate import (
-    GROSS,
-    Evidence,
-    Recalls,
-    next_baseline,
-    objection,
-    recalls,
-)
+from edgefed_server.publishing import alarm_gate, gate, quantity_gate
+from edgefed_server.publishing.evidence import Scores
 from edgefed_server.records import ExportedModel
 from edgefed_server.registry.catalog import check_name, other_features
 from edgefed_server.registry.descriptions import announcement
@@ -32,6 +27,9 @@ from edgefed_server.scores import pool, standing_apart, without
 from edgefed_server.training import Candidate
 
 log = logging.getLogger(__name__)
+
+_Verdict = tuple[str | None, dict[str, Any]]
+"""The gate's objection, and what to store with the model for its successor if there is none."""
 
 
 class GatedPublisher:
@@ -118,18 +116,16 @@ class GatedPublisher:
         self.check(exported.schema)
         live = self._registry.live(self._name)
         reason = self._flaw(exported, live)
-        baseline: Recalls = {}
+        memory: dict[str, Any] = {}
         # Models with other features have no rows in common to be compared on.
         if live and not reason and not other_features(live.schema, exported.schema):
-            reason, baseline = self._compare(candidate, exported, live)
+            reason, memory = self._compare(candidate, exported, live)
         if reason:
             named = f" (see the warnings about {listed(exported.suspects)})" * bool(
                 exported.suspects
             )
             return self._hold_back(candidate, reason + named)
-        model = replace(
-            exported, run=self._run, baseline=dict(baseline), interim=not candidate.final
-        )
+        model = replace(exported, run=self._run, interim=not candidate.final, **memory)
         version = self._registry.publish_over(self._name, model, live)
         if version is None:
             return self._hold_back(
@@ -151,10 +147,7 @@ class GatedPublisher:
                 )
         return None
 
-    def _compare(
-        self, candidate: Candidate, model: ExportedModel, live: Version
-    ) -> tuple[str | None, Recalls]:
-        """The gate's objection, and the baseline to store if there is none."""
+    def _compare(self, candidate: Candidate, model: ExportedModel, live: Version) -> _Verdict:
         live_file, result = self._registry.read(live, TFLITE["int8"]), model.results["int8"]
         new_task, live_task, ratio = (
             task_of(model.schema),
@@ -171,30 +164,29 @@ class GatedPublisher:
         stored = live.results["int8"]
         then = None if on_public_data else stored.clients or stored.test
 
-        def evidence(new: dict[str, Tally], old: dict[str, Tally]) -> Evidence:
-            return Evidence(
-                new=recalls(pool(new, new_task, ratio), model.schema.classes),
-                live=recalls(pool(old, live_task, ratio), live.schema.classes),
-                live_then=recalls(then, live.schema.classes),
-                new_test=recalls(result.test if test else None, model.schema.classes),
-                live_test=recalls(
-                    pool({"": test}, live_task, ratio) if test else None, live.schema.classes
-                ),
-                baseline={} if on_public_data else live.baseline,
+        def scores(new: dict[str, Tally], old: dict[str, Tally]) -> Scores:
+            return Scores(
+                new=pool(new, new_task, ratio),
+                live=pool(old, live_task, ratio),
+                live_then=then,
+                new_test=result.test if test else None,
+                live_test=pool({"": test}, live_task, ratio) if test else None,
                 devices=len(both),
             )
 
-        whole, part = evidence(new, old), None
+        whole = scores(new, old)
+        verdict = _verdict(whole, whole, model.schema, live)
         before = {name: live_task.headline(old[name]) for name in both if old[name].rows}
         gains = {name: new_task.headline(new[name]) - before[name] for name in before}
-        if apart := standing_apart(gains, GROSS) or standing_apart(before, GROSS):
-            part = evidence(without(apart, new, new_task), without(apart, old, live_task))
-            if bool(objection(whole)) != bool(objection(whole, part)):
+        if apart := standing_apart(gains, gate.GROSS) or standing_apart(before, gate.GROSS):
+            part = scores(without(apart, new, new_task), without(apart, old, live_task))
+            objected, verdict = bool(verdict[0]), _verdict(whole, part, model.schema, live)
+            if objected != bool(verdict[0]):
                 text = (
                     f"the scores of {apart} alone would decide the gate, so it judged without them"
                 )
                 self._tell(Notice(text, "warning"))
-        return objection(whole, part), next_baseline(part or whole)
+        return verdict
 
     def _hold_back(self, candidate: Candidate, reason: str) -> HeldBack:
         held_back = HeldBack(reason, candidate.round, now(), interim=not candidate.final)
@@ -205,3 +197,16 @@ class GatedPublisher:
             text += f" `{command}` publishes it all the same."
         self._tell(Notice(text, "warning"))
         return held_back
+
+
+def _verdict(whole: Scores, judged: Scores, schema: Schema, live: Version) -> _Verdict:
+    if schema.detector:
+        return alarm_gate.objection(whole, judged), {}
+    if schema.target:
+        earlier = quantity_gate.next_earlier_mae(judged, live.earlier_mae)
+        return quantity_gate.objection(whole, judged, live.earlier_mae), {"earlier_mae": earlier}
+    all_, part = (
+        gate.Evidence.of(scores, schema.classes, live.schema.classes, live.baseline)
+        for scores in (whole, judged)
+    )
+    return gate.objection(all_, part), {"baseline": dict(gate.next_baseline(part))}

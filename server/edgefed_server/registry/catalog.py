@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from edgefed_common.data.names import fold
 from edgefed_common.errors import EdgefedError, InputError, suggestion
+from edgefed_common.front_end.spec import rate_text, same_rate
 from edgefed_common.schema import NEWEST_FORMAT, Schema
 from edgefed_common.stored import DamagedError, read_json
 from edgefed_server.damage import Check, DamagedStateError, Inspector
@@ -65,11 +67,24 @@ def other_features(live: Schema, new: Schema) -> str | None:
         return (
             f"takes {recast[0]!r} as {'categories' if recast[0] in new.categorical else 'numbers'}"
         )
+    if new.task != live.task:
+        return f"is for {new.task} instead of {live.task}"
+    if new.target and live.target and fold(new.target.name) != fold(live.target.name):
+        return f"predicts {new.target.name!r} instead of {live.target.name!r}"
+    if (takes := _windows(new)) != _windows(live):
+        return f"takes {takes} instead of {_windows(live)}"
+    own, old = new.front_end, live.front_end
+    if own and old and not same_rate(own.sample_rate, old.sample_rate, own.sound):
+        return f"takes {rate_text(own.sample_rate)} instead of {rate_text(old.sample_rate)}"
     if new.shape != live.shape:
         return f"takes rows of shape {new.shape} instead of {live.shape}"
     if new.vocabulary != live.vocabulary:
         return f"has a vocabulary of {new.vocabulary} instead of {live.vocabulary}"
     return None
+
+
+def _windows(schema: Schema) -> str:
+    return f"windows of {schema.front_end.window} rows" if schema.front_end else "single rows"
 
 
 def _only_in(these: tuple[str, ...], those: tuple[str, ...]) -> list[str]:

@@ -120,9 +120,10 @@ def now() -> datetime:
 
 def manifest(version: Version) -> dict[str, object]:
     """It leaves out confusion matrices, whose counts say too much about a small fleet's rows."""
+    schema = version.schema
     return {
-        # A program that knows only format 1 could not build an input from categories.
-        "format": 2 if version.schema.categories else FORMAT,
+        # A program that knows only format 1 could not feed such a model, or read its output.
+        "format": 2 if schema.categories or schema.front_end or not schema.classes else FORMAT,
         "name": version.name,
         "version": version.version,
         "origin": version.origin,
@@ -131,7 +132,7 @@ def manifest(version: Version) -> dict[str, object]:
         "epsilon": version.epsilon,
         "delta": version.privacy.delta if version.privacy else None,
         "unprotected": version.privacy.gaps() if version.privacy else None,
-        **msgspec.structs.asdict(version.schema),
+        **msgspec.structs.asdict(schema),
         "scores": {
             precision: {"test": _figures(result.test), "clients": _figures(result.clients)}
             for precision, result in version.results.items()

@@ -4,6 +4,7 @@ import msgspec
 
 from edgefed_common.files import write_atomically
 from edgefed_common.settings import Settings
+from edgefed_common.tasks import task_of
 from edgefed_server.report.curves import learning_curves, resource_curves
 from edgefed_server.report.pages import render
 from edgefed_server.report.picture import draw_picture
@@ -26,12 +27,14 @@ def write_report(folder: RunFolder) -> None:
     exported = summary.files.get("float32")
     score = exported and exported.score
     clients = client_results(summary, folder.clients())
-    classes = class_results(schema.classes, score.confusion) if score else []
+    confusion = score.confusion if score and schema.classes else []
+    classes = class_results(schema.classes, confusion) if confusion else []
     page = render(
         "report.html",
         name=folder.path.resolve().name,
         summary=summary,
         schema=schema,
+        task=task_of(schema),
         learning=learning,
         spending=spending,
         settings=settings,
@@ -39,7 +42,7 @@ def write_report(folder: RunFolder) -> None:
         score=score,
         classes=classes,
         weakest=weakest(classes),
-        mistakes=mistakes(schema.classes, score.confusion) if score else [],
+        mistakes=mistakes(schema.classes, confusion) if confusion else [],
         clients=clients,
         resources=resources(rounds, clients),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from edgefed_common.tasks.measures import Measure, leading_measure
 from edgefed_server.records import RoundRecord, Window
 from edgefed_server.report.charts import Band, Chart, Colour, Series, lay_out
 from edgefed_server.report.figures import figure, percent
@@ -22,18 +23,16 @@ def learning_curves(
     skips_start = done > _ROUNDS_THAT_SHOW_THE_START and best_round != 0
     shown = [record for record in rounds if record.round or not skips_start]
     charts = []
-    for measure, factor, unit, written in (
-        ("accuracy", 100, "%", percent),
-        ("loss", 1, "", figure),
-    ):
-        client, server = f"client_{measure}", f"server_{measure}"
+    for measure in (leading_measure(rounds, "client_", "server_"), Measure("loss", "loss")):
+        client, server = f"client_{measure.key}", f"server_{measure.key}"
+        factor, unit, written = (100, "%", percent) if measure.share else (1, "", figure)
         note = ""
         if skips_start:
             starts = [getattr(rounds[0], field) for field in (server, client)]
             note = next((f"from {written(at)} at round 0" for at in starts if at is not None), "")
         charts.append(
             lay_out(
-                measure.capitalize(),
+                measure.title,
                 [
                     _series("held-out rows", shown, client, factor),
                     _series("test rows", shown, server, factor, "second"),

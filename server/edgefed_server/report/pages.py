@@ -6,6 +6,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from edgefed_common.tasks.measures import leading, leading_measure
 from edgefed_common.wording import plural
 from edgefed_server.report import figures
 from edgefed_server.report.charts import Point
@@ -36,6 +37,7 @@ def templates() -> Environment:
         share=lambda share: f"{share * 100:.4g}%",
         svg_path=_svg_path,
     )
+    environment.globals.update(leading=leading, leading_measure=leading_measure)
     return environment
 
 

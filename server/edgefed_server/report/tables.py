@@ -1,11 +1,13 @@
 """The report's tables, worked out from a run's records."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from edgefed_common.data import csv_cell
+from edgefed_common.tasks import leading
 from edgefed_server import measured
 from edgefed_server.records import ClientRecord, ClientResult, RoundRecord, Summary
 
@@ -101,7 +103,7 @@ def mistakes(classes: Sequence[str], confusion: Confusion) -> list[Mistake]:
 
 
 def client_results(summary: Summary, records: Iterable[ClientRecord]) -> list[Client]:
-    """The least accurate first, then those with no score."""
+    """The worst first, then those with no score."""
     # clients.csv marks a name that a spreadsheet would take for a formula.
     clients = {csv_cell(name): Client(name, result) for name, result in summary.clients.items()}
     for record in records:
@@ -114,10 +116,13 @@ def client_results(summary: Summary, records: Iterable[ClientRecord]) -> list[Cl
             client.last_failure = record
         for measure in _MEASURES:
             client.measures[measure].add(getattr(record, measure))
-    return sorted(
-        clients.values(),
-        key=lambda client: (client.result.accuracy is None, client.result.accuracy),
-    )
+    return sorted(clients.values(), key=_standing)
+
+
+def _standing(client: Client) -> float:
+    if not (figure := leading(client.result)):
+        return math.inf
+    return -figure.value if figure.measure.falls else figure.value
 
 
 def resources(rounds: Sequence[RoundRecord], clients: Sequence[Client]) -> dict[str, float | None]:

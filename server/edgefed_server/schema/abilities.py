@@ -6,6 +6,7 @@ from edgefed_common.data import Survey
 from edgefed_common.data.survey import flaw
 from edgefed_common.errors import InputError
 from edgefed_common.schema import Schema
+from edgefed_common.task_names import TaskName
 from edgefed_common.wording import listed, quoted
 from edgefed_server.schema.markers import possible_marker
 
@@ -13,7 +14,13 @@ from edgefed_server.schema.markers import possible_marker
 def needs_of(schema: Schema) -> tuple[str, ...]:
     """The abilities that feeding this model any row at all takes."""
     needs = {"categories": schema.categories, "markers": schema.markers}
-    return tuple(ability for ability, needed in needs.items() if needed)
+    own = needs_for(schema.task, bool(schema.front_end))
+    return (*(ability for ability, needed in needs.items() if needed), *own)
+
+
+def needs_for(task: TaskName, windows: bool) -> tuple[str, ...]:
+    """Those that even a survey takes."""
+    return (*[task] * (task != "classification"), *["windows"] * windows)
 
 
 def too_old(survey: Survey, lacking: Collection[str], schema: Schema) -> str | None:

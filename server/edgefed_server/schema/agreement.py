@@ -16,15 +16,24 @@ from edgefed_common.data.names import are_positional, fold, usual_spellings
 from edgefed_common.data.survey import MAX_WARNING_CHARACTERS, MAX_WARNINGS, flaw
 from edgefed_common.data.table import fit_columns, other_kind
 from edgefed_common.errors import InputError
+from edgefed_common.front_end.spec import FrontEnd
 from edgefed_common.layout import Mask
-from edgefed_common.schema import Schema
+from edgefed_common.schema import Detector, Schema, Target
+from edgefed_common.task_names import TaskName
 from edgefed_common.wording import listed, plural, printable, quoted
 from edgefed_server.events import Notices
 from edgefed_server.schema import labels
 from edgefed_server.schema.abilities import needs_of, too_old
 from edgefed_server.schema.categories import agree_categories, unshared_categories, with_kinds
+from edgefed_server.schema.front_end import other_stream, unknown_rates
 from edgefed_server.schema.markers import agree_markers
 from edgefed_server.schema.scaling import OTHER_SCALE, FleetStatistics
+from edgefed_server.schema.target import (
+    agree_target,
+    as_a_feature,
+    survey_of_target,
+    target_statistics,
+)
 
 _CATEGORY_SCALE = 0.5
 """The deviation of a balanced 0 or 1. A rare category's own would make its input too large."""
@@ -48,6 +57,10 @@ class Circumstances:
     """The abilities that each agent lacks."""
     witnesses: Callable[[Schema], Mapping[str, Survey]] = lambda outline: {}
     """The server's own files, read to suit a schema. They have a say in the markers alone."""
+    task: TaskName = "classification"
+    front_end: FrontEnd | None = None
+    detector: Detector | None = None
+    """These three are what the settings ask for."""
 
 
 USUAL = Circumstances()
@@ -64,13 +77,22 @@ def agree_schema(
     fleet, notices = _Fleet(surveys, circumstances.lacking), Notices()
     known = fixed.classes if fixed else ()
     fleet.leave_out({name: flaw(survey) for name, survey in fleet.surveys.items()})
-    fleet.leave_out(labels.other_labels(fleet.surveys, known, notices))
+    task = fixed.task if fixed else circumstances.task
+    front_end = fixed.front_end if fixed else circumstances.front_end
+    fleet.leave_out({n: _other_rows(s, task, front_end) for n, s in fleet.surveys.items()})
+    if task != "anomaly":
+        fleet.leave_out(labels.other_labels(fleet.surveys, known, notices))
     heard = dict(fleet.surveys)
     constant: tuple[str, ...] = ()
-    outline = fixed or _outline(fleet)
+    outline = fixed or replace(
+        _outline(fleet), front_end=front_end, detector=circumstances.detector
+    )
+    if task == "regression":
+        outline = replace(outline, target=_target(fleet, fixed, max_weight_ratio, notices))
     fleet.leave_out_misfits(outline)
-    fleet.leave_out(labels.too_many_classes(fleet.surveys, known))
-    fleet.leave_out(labels.written_otherwise(fleet.surveys, notices))
+    if task == "classification":
+        fleet.leave_out(labels.too_many_classes(fleet.surveys, known))
+        fleet.leave_out(labels.written_otherwise(fleet.surveys, notices))
     unused = _unused_columns(fleet.surveys, outline, fixed is not None, notices)
     if not outline.vocabulary:
         notices |= dict.fromkeys(_matched_by_position(fleet.surveys, outline), "note")
@@ -95,8 +117,11 @@ def agree_schema(
             # Without its constant columns, the schema no longer matches anyone by position.
             fleet.leave_out_misfits(outline)
         outline = replace(outline, ranges=statistics.ranges(outline))
+    if unknown := unknown_rates(fleet.surveys, front_end):
+        text = "no time column or --sample-rate shows that the rate is the fleet's"
+        notices[f"{listed(unknown)}: {text}"] = "warning"
     classes = labels.agree_classes(fleet.surveys, known, notices)
-    if len(classes) < 2:
+    if len(classes) < 2 and task == "classification":
         raise InputError(
             f"training needs at least two classes, but every row is {quoted(classes)}; "
             f"check the label column, which --label sets{fleet.reasons()}"
@@ -108,7 +133,11 @@ def agree_schema(
 
 def misfit(survey: Survey, schema: Schema) -> str | None:
     """Why a device cannot train with this schema, or None if it can."""
-    if reason := flaw(survey):
+    if reason := flaw(survey) or _other_rows(survey, schema.task, schema.front_end):
+        return reason
+    if (target := schema.target) and (
+        reason := _other_scale(survey_of_target(survey, target), as_a_feature(target))
+    ):
         return reason
     if survey.vocabulary != schema.vocabulary:
         return f"has a vocabulary of {survey.vocabulary} tokens, not {schema.vocabulary}"
@@ -119,8 +148,20 @@ def misfit(survey: Survey, schema: Schema) -> str | None:
         return f"{error}{'; a column of text needs --categorical' * bool(unread)}"
     if reason := other_kind(survey.features, survey.categories, schema, columns):
         return reason
+    return _other_scale(survey, schema)
+
+
+def _other_rows(survey: Survey, task: TaskName, front_end: FrontEnd | None) -> str | None:
+    labels = {"classification": survey.class_counts, "regression": survey.target}
+    if not labels.get(task, True):
+        return f"sent no labels, which {task} needs"
+    return other_stream(survey, front_end)
+
+
+def _other_scale(survey: Survey, schema: Schema) -> str | None:
     if schema.vocabulary or not schema.mean:
         return None
+    columns = fit_columns(survey.features, survey.shape, schema)
     for name, column, mean, scale in zip(
         schema.features, columns, schema.mean, schema.scale, strict=True
     ):
@@ -170,6 +211,16 @@ class _Fleet:
 
     def reasons(self) -> str:
         return "".join(f"; {name} {reason}" for name, reason in list(self.left_out.items())[:3])
+
+
+def _target(fleet: _Fleet, fixed: Schema | None, ratio: float, notices: Notices) -> Target:
+    names = Counter(survey.label or "label" for survey in fleet.surveys.values())
+    target = (fixed and fixed.target) or Target(names.most_common(1)[0][0], 0, 1)
+    statistics = target_statistics(fleet.surveys, target, ratio)
+    fleet.leave_out(statistics.unusable(*statistics.pooled()))
+    return agree_target(
+        target_statistics(fleet.surveys, target, ratio), target, bool(fixed), notices
+    )
 
 
 def _devices_warnings(surveys: Mapping[str, Survey], unused: list[str]) -> list[str]:
@@ -231,7 +282,8 @@ def _with_scaling(
     varies |= categories > 1
     if not varies.any():
         raise InputError("no feature varies: every row has the same values")
-    keep_constant |= len(outline.shape) > 1  # A window or an image keeps its shape.
+    # A window or an image keeps its shape, and a constant that changes is an anomaly.
+    keep_constant |= len(outline.shape) > 1 or bool(outline.detector)
     kept = varies | (keep_constant & ~(texts & (categories == 0)))
     constant = tuple(
         name for name, moves in zip(outline.features, varies, strict=True) if not moves
@@ -245,7 +297,9 @@ def _with_scaling(
     scaling = tuple(mean[kept].tolist()), tuple(scale[kept].tolist())
     parts = (outline.markers, outline.categories, outline.shares)
     more: list[Any] = [own if any(own := tuple(compress(part, kept))) else () for part in parts]
-    return Schema(features, (), *scaling, shape, 0, *more), constant
+    scaled = Schema(features, (), *scaling, shape, 0, *more)
+    same = {name: getattr(outline, name) for name in ("front_end", "target", "detector")}
+    return replace(scaled, **same), constant
 
 
 def _unused_columns(

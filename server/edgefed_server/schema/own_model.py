@@ -42,7 +42,7 @@ def agree_with_model(
     notices = dict(agreement.notices)
     notices |= dict.fromkeys(demands.notices, "warning")
     schema = agreement.schema
-    if demands.scale:
+    if demands.scale and schema.model_scaling == schema.input_scaling:
         taking_part = [survey for name, survey in surveys.items() if name not in agreement.left_out]
         schema = _with_own_scaling(agreement, demands, _has_gaps(taking_part, schema), notices)
     elif demands.scales:

@@ -1,8 +1,11 @@
 """What a user must know before trusting a result. It says what was seen, and guesses no cause."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from edgefed_common.tasks import Tally
+from edgefed_common.wording import listed
 from edgefed_server.events import Notices
 from edgefed_server.records import ExportedModel
 from edgefed_server.scores import standing_apart, total, without
@@ -39,6 +42,12 @@ def diagnose(cohort: Cohort, state: State, model: ExportedModel, test: Tally | N
     if deciding and (few := task.too_little(deciding)):
         rows = "the held-out rows" if deciding is held_out else "the server's rows"
         found[f"scores on {rows}, and choices made by them, rest on too little: {few}"] = "warning"
+    cautions = defaultdict(list)
+    for name, own in model.by_device["float32"].items():
+        for text in task.cautions(own):
+            cautions[text].append(name)
+    for text, names in cautions.items():
+        found[f"{listed(names)}: {text}"] = "warning"
     return found
 
 
@@ -67,7 +76,7 @@ def _about_training(cohort: Cohort, state: State) -> str:
     guarantee, guess = cohort.setup.guarantee, cohort.task.guess_loss
     if guarantee and guarantee.warnings():
         return " The noise of privacy is large for so few devices"
-    if not state.training_losses or cohort.settings.public_data:
+    if not state.training_losses or cohort.settings.public_data or cohort.setup.schema.detector:
         return ""
     first, highest, last = state.training_losses
     rate = f"{cohort.settings.first_learning_rate:g}"

@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 
 from edgefed_common import moving_statistics
-from edgefed_common.data import Table
-from edgefed_common.engine import calibration_rows
 from edgefed_common.layout import Floats
 from edgefed_common.litert import LiteRtEngine, tensor_ranges
 from edgefed_common.schema import Schema
-from edgefed_common.tasks import Tally, task_of
+from edgefed_common.tasks import Tally
 from edgefed_common.toolchain import Ranges
 from edgefed_common.wording import by_reason, listed
 from edgefed_server.scores import beyond_the_rest, capped, total
 from edgefed_server.training import sampling
 from edgefed_server.training.cohort import Cohort
 from edgefed_server.training.screening import Scored
-from edgefed_server.training.setup import read_server_file
+from edgefed_server.training.server_rows import ServerRows, read_server_file
 from edgefed_server.training.transport import Answers
 
 _WIDE_RANGE = 3.0
@@ -36,12 +34,15 @@ class Evaluator:
 
     def __init__(self, cohort: Cohort) -> None:
         self.cohort, settings, options = cohort, cohort.settings, cohort.setup.options
-        public = settings.public_data
-        self._public = read_server_file(public, options) if public else None
-        self._test = cohort.host.set_aside or self._public
-        if settings.test_data:
-            self._test = read_server_file(settings.test_data, options)
-        self._test_rows = self._test.rows(cohort.setup.schema) if self._test else None
+        self._public, self._test = (
+            ServerRows(read_server_file(path, options, settings.task), options) if path else None
+            for path in (settings.public_data, settings.test_data)
+        )
+        if not self._test:
+            set_aside = cohort.host.set_aside
+            self._test = ServerRows(set_aside, options) if set_aside else self._public
+        if self._test and not self._test.count(cohort.setup.schema):
+            self._test = None
         self._engine = LiteRtEngine(cohort.plan)
 
     def judges(self) -> list[str]:
@@ -56,7 +57,7 @@ class Evaluator:
         if cohort.setup.averages_statistics or not any(cohort.plan.layout.moving_statistics()):
             return None
         if self._public:
-            rows = self._public.rows(cohort.setup.schema)
+            rows = self._public.table.rows(cohort.setup.schema)
             return moving_statistics.measure(self._engine, cohort.plan, model, rows)
         able = [name for name in self.judges() if "measure" in cohort.members[name].abilities]
         asked = [name for name in sampling.panel(cohort.settings, able) if name not in hung]
@@ -77,22 +78,24 @@ class Evaluator:
         panel = sampling.panel(self.cohort.settings, self.judges())
         scores = self.cohort.evaluate([name for name in panel if name not in hung], model, number)
         outputs = partial(self._engine.log_probabilities, model)
-        return scores, self.cohort.task.tally(outputs, self._test_rows) if self._test_rows else None
+        return scores, self._test.tally(outputs, self.cohort.setup.schema) if self._test else None
 
     def on_test_rows(self, tflite: bytes, schema: Schema) -> Tally | None:
-        return _tally(self._test, tflite, schema) if self._test and self._test_rows else None
+        return self._test.of_file(tflite, schema) if self._test else None
 
     def on_held_out_rows(self, tflite: bytes, schema: Schema) -> dict[str, Tally]:
         if self._public:
-            return {"public data": _tally(self._public, tflite, schema)}
+            return {"public data": self._public.of_file(tflite, schema)}
         return tallies(self.cohort.score(self.judges(), tflite, schema))
 
     def int8(self, float32: bytes) -> tuple[bytes, list[str]]:
         """The int8 file, and the judges that have not failed to answer."""
         cohort, schema, judges = self.cohort, self.cohort.setup.schema, self.judges()
+        if not cohort.task.quantized:
+            return float32, judges
         quantize = partial(cohort.host.toolchain.quantize, float32)
         if self._public:
-            rows = calibration_rows(self._public.rows(schema))
+            rows = cohort.task.calibration_rows(self._public.table.rows(schema))
             return quantize(tensor_ranges(float32, rows)), judges
         generated = tensor_ranges(float32, _generated_rows(schema))
         answers = cohort.calibrate(sampling.panel(cohort.settings, judges), float32, generated)
@@ -155,11 +158,6 @@ def merge_ranges(reports: list[Ranges]) -> Ranges:
         limit = _WIDEST_RANGE * median_low([reach for reach in reaches if reach] or [0.0])
         merged[tensor] = (max(min(lows), -limit), min(max(highs), limit))
     return merged
-
-
-def _tally(table: Table, tflite: bytes, schema: Schema) -> Tally:
-    task = task_of(schema)
-    return task.tally(task.of_file(tflite), table.rows(schema))
 
 
 def _generated_rows(schema: Schema) -> Floats:

@@ -4,10 +4,11 @@ import time
 from dataclasses import dataclass
 from statistics import fmean
 
-from edgefed_common.tasks import Tally
+from edgefed_common.tasks import Figure, Tally
+from edgefed_common.tasks.measures import fields_of
 from edgefed_server import measured
 from edgefed_server.records import ClientRecord, RoundRecord
-from edgefed_server.scores import weighed
+from edgefed_server.scores import total, weighed
 from edgefed_server.training.cohort import Cohort
 from edgefed_server.training.screening import Scored, Update
 from edgefed_server.training.state import Verdict, Verdicts
@@ -29,9 +30,14 @@ class RoundOutcome:
         rows, score = tally.rows, self.cohort.task.headline(tally)
         return Verdict(rows, tally.loss / rows, score, tally.bounded_loss / rows)
 
+    def leading(self, tally: Tally | None) -> Figure | None:
+        return self.cohort.task.leading(tally) if tally and tally.rows else None
+
+    def tallies(self) -> dict[str, Tally]:
+        return {name: scored.tally for name, scored in self.scores.good.items()}
+
     def client_verdicts(self) -> Verdicts:
-        tallies = {name: scored.tally for name, scored in self.scores.good.items()}
-        counted = weighed(tallies, self.cohort.settings.max_weight_ratio)
+        counted = weighed(self.tallies(), self.cohort.settings.max_weight_ratio)
         return {name: found for name in counted if (found := self.verdict(counted[name]))}
 
     def deciding_verdicts(self) -> Verdicts:
@@ -53,14 +59,15 @@ def record_round(outcome: RoundOutcome) -> tuple[RoundRecord, list[ClientRecord]
     working = [client for client in clients if client.client in counted.good]
     verdicts, test = outcome.client_verdicts().values(), outcome.verdict(outcome.test)
     weights = [verdict.weight for verdict in verdicts]
+    ratio = outcome.cohort.settings.max_weight_ratio
     record = RoundRecord(
         round=outcome.number,
         clients_ok=len(counted.good),
         clients_failed=len(counted.failed),
         client_loss=fmean([v.loss for v in verdicts], weights) if verdicts else None,
-        client_accuracy=fmean([v.accuracy for v in verdicts], weights) if verdicts else None,
+        **fields_of(outcome.leading(total(outcome.tallies(), ratio)), "client_"),
         server_loss=test.loss if test else None,
-        server_accuracy=test.accuracy if test else None,
+        **fields_of(outcome.leading(outcome.test), "server_"),
         cpu_seconds=measured.mean(client.cpu_seconds for client in working),
         ram_mb=measured.mean(client.ram_mb for client in working),
         energy_joules=measured.total(client.energy_joules for client in clients),
@@ -88,7 +95,7 @@ def _record_client(outcome: RoundOutcome, name: str) -> ClientRecord:
         train_loss=shown.loss if shown else None,
         held_out_rows=round(score.tally.rows) if score else None,
         loss=verdict.loss if verdict else None,
-        accuracy=verdict.accuracy if verdict else None,
+        **fields_of(outcome.leading(score.tally if score else None)),
         cpu_seconds=measured.total(usage.cpu_seconds for usage in usages),
         ram_mb=measured.most(usage.ram_mb for usage in usages),
         energy_joules=measured.total(usage.energy_joules for usage in usages),

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from edgefed_common.layout import Floats
+from edgefed_common.tasks.measures import fields_of
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_server.events import Level, Notices
 from edgefed_server.lineage import Lineage, with_lineage
@@ -33,7 +34,7 @@ def export(
     int8, present = evaluator.int8(floats.float32)
     files: dict[Precision, bytes] = {
         "float32": floats.float32,
-        "float16": floats.float16,
+        "float16": floats.float16 if task.quantized else floats.float32,
         "int8": int8,
     }
     by_device, results, tests = {}, {}, {}
@@ -95,7 +96,7 @@ def summarise(
                 rows=cohort.members[name].survey.training_rows,
                 held_out_rows=round(tally.rows),
                 loss=tally.loss / tally.rows if tally.rows else None,
-                accuracy=cohort.task.headline(tally) if tally.rows else None,
+                **fields_of(cohort.task.leading(tally) if tally.rows else None),
             )
             for name, tally in model.by_device["float32"].items()
             if name in cohort.members

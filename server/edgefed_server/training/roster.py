@@ -5,18 +5,24 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from edgefed_common import messages
+import msgspec
+import numpy as np
+
+from edgefed_common import input_statistics, messages
 from edgefed_common.data import Survey
 from edgefed_common.data.names import fold
+from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
 from edgefed_common.wording import by_reason, listed, printable
 from edgefed_server.events import LeftOut, Level, Notice, Notices, Waiting
-from edgefed_server.schema import misfit, too_old
+from edgefed_server.schema import misfit, needs_for, too_old
+from edgefed_server.scores import capped
 from edgefed_server.training.host import Host
+from edgefed_server.training.screening import screen_figures
 from edgefed_server.training.state import Halt
-from edgefed_server.training.transport import NO_ANSWER, ask
+from edgefed_server.training.transport import NO_ANSWER, Answers, ask
 
 _POLL_S = 0.1
 _REMINDER_S = 30.0
@@ -36,6 +42,8 @@ class Member:
 
     def trainable_rows(self, schema: Schema) -> int:
         """A late joiner may have classes that the model lacks, and passes over their rows."""
+        if not schema.classes:
+            return self.survey.training_rows
         known = set(map(fold, schema.classes))
         return sum(n for name, n in self.survey.class_counts.items() if fold(name) in known)
 
@@ -66,6 +74,8 @@ class Roster:
             "version": messages.VERSION,
             "session": session,
             "dataset": settings.dataset,
+            "task": settings.task,
+            "windowing": settings.windowing,
         }
         self._refused: set[int] = earlier._refused if earlier else set()
         self._resting: dict[int, float] = earlier._resting if earlier else {}
@@ -82,8 +92,35 @@ class Roster:
         )
 
     def why_not(self, name: str, member: Member) -> str | None:
-        """Why a newcomer cannot take part. Until there is a model, any can."""
+        """Why a newcomer cannot take part. Until there is a model, any can that knows the task."""
+        if lacking := member.lacking(needs_for(self.settings.task, bool(self.settings.window))):
+            return f"has an agent too old for {listed(sorted(lacking))}; upgrade it"
         return None
+
+    def statistics(
+        self, kind: input_statistics.Kind, schema: Schema, names: Collection[str]
+    ) -> tuple[Floats | None, Answers[messages.Usage]]:
+        """The mean of these devices' figures, if any gave them, and what that cost each."""
+        attachment, settings = msgspec.msgpack.encode(schema), self.settings
+        request = messages.StatisticsRequest(
+            **self._header, schema=messages.digest(attachment), kind=kind
+        )
+        nodes = {name: self.members[name].node_id for name in names}
+        replies = ask(
+            self.host,
+            nodes,
+            request,
+            messages.StatisticsReply,
+            [attachment],
+            settings.longest_wait_s,
+        )
+        figures = replies.screened(lambda _, reply: screen_figures(reply, kind, schema))
+        costs = figures.screened(lambda name, _: replies.good[name].usage)
+        if not figures.good:
+            return None, costs
+        rows = {name: self.members[name].survey.training_rows for name in figures.good}
+        shares = [*capped(rows, settings.max_weight_ratio).values()]
+        return np.average([*figures.good.values()], axis=0, weights=shares), costs
 
     def note(self, text: str, level: Level = "note") -> None:
         """Tell something once, and keep it for the summary."""

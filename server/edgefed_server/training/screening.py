@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgefed_common import messages
+from edgefed_common import input_statistics, messages
 from edgefed_common.data import Survey
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.packing import unpack_update
+from edgefed_common.schema import Schema
 from edgefed_common.tasks import Tally, Task
 from edgefed_common.toolchain import Ranges
 
@@ -89,6 +90,16 @@ def screen_statistics(reply: messages.MeasureReply, channels: int) -> Floats:
     if statistics.shape != (2, channels) or not (np.abs(statistics) < _LARGEST).all():
         raise ValueError("its moving statistics are not finite, or not this model's")
     return statistics
+
+
+def screen_figures(
+    reply: messages.StatisticsReply, kind: input_statistics.Kind, schema: Schema
+) -> Floats:
+    figures: Floats = reply.statistics.array()
+    within = np.abs(figures) <= input_statistics.BOUNDS[kind]
+    if figures.shape != input_statistics.shape_of(kind, schema) or not within.all():
+        raise ValueError("its statistics are out of bounds, or not this model's")
+    return figures
 
 
 def _is_loss(loss: float | None) -> bool:

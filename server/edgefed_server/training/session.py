@@ -43,7 +43,7 @@ def start_session(
     session = _Session(cohort, folder, checkpoint, started)
     start = np.frombuffer(cohort.setup.compiled.weights, np.float32)
     weights, model = map(Tensor.of, cohort.compression.project(start, start, 0))
-    folder.start()
+    folder.start(cohort.task.measure)
     lengths, online = folder.table_lengths(), tuple(cohort.online())
     state = State(
         weights=weights,
@@ -72,7 +72,7 @@ def resume_session(host: Host, folder: RunFolder) -> Summary:
     cohort.dismissed |= state.dismissed
     cohort.leave_out(state.left_out)
     cohort.wait_for_return(state.online)
-    if not folder.cut_back(state.history, state.table_lengths):
+    if not folder.cut_back(state.history, state.table_lengths, cohort.task.measure):
         cohort.note("clients.csv was damaged, and lacks some of its rows", "warning")
     checkpoint.save(state := replace(state, table_lengths=folder.table_lengths()))
     return session.run(state)
@@ -137,7 +137,7 @@ class _Session:
     def _record(self, state: State, outcome: RoundOutcome) -> State:
         record, clients = record_round(outcome)
         with self._saving(outcome.number):
-            self.folder.append(record, clients)
+            self.folder.append(record, clients, self.cohort.task.measure)
             state = replace(
                 state,
                 round=outcome.number,

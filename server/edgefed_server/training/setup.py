@@ -8,20 +8,27 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from edgefed_common.data import DataOptions, Survey, Table, hold_out, read_table
+from edgefed_common.data import DataOptions, Survey, Table, hold_out
 from edgefed_common.data.names import fold
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
-from edgefed_common.settings import Settings
+from edgefed_common.settings import AUTO_MODEL, Settings
 from edgefed_common.wording import listed
 from edgefed_server.bundling import forecast
 from edgefed_server.events import Notice
 from edgefed_server.lineage import Lineage, lineage_of
 from edgefed_server.records import DataUsed
 from edgefed_server.schema import Circumstances, agree_schema, agree_with_model, needs_of
+from edgefed_server.schema.front_end import agree_front_end
+from edgefed_server.schema.purpose import (
+    continued_schema,
+    continued_settings,
+    detector_for,
+    with_model,
+)
 from edgefed_server.scores import capped
 from edgefed_server.training import sampling
 from edgefed_server.training.aggregation import aggregator_for
@@ -32,13 +39,21 @@ from edgefed_server.training.aggregation.strategies import (
 )
 from edgefed_server.training.cohort import Cohort
 from edgefed_server.training.host import Host
+from edgefed_server.training.inputs import with_detector, with_feature_scaling
 from edgefed_server.training.roster import Roster, unfit
+from edgefed_server.training.server_rows import ServerRows, read_server_file
 from edgefed_server.training.state import Setup
 
 
 def check_settings(settings: Settings, *, seeded: bool = False) -> None:
     """All that can be refused without looking at a device."""
     check_strategy(settings)
+    settings = settled(settings)
+    if settings.task == "anomaly" and lineage_of(settings.model):
+        settings = replace(settings, model=AUTO_MODEL)
+    for flag in ("stride", "features", *["smooth"] * (settings.task != "anomaly")):
+        if getattr(settings, flag) and not settings.window:
+            raise InputError(f"--{flag} is about windows; give --window N too")
     aggregator_for(settings).check(settings, seeded)
     if not seeded and (settings.time_budget_s or 0) >= settings.round_timeout_s:
         raise InputError(
@@ -50,16 +65,24 @@ def check_settings(settings: Settings, *, seeded: bool = False) -> None:
             raise InputError(f"there is no file {path}")
 
 
+def settled(settings: Settings) -> Settings:
+    """With all that the run which its model continues has fixed."""
+    lineage = lineage_of(settings.model)
+    return continued_settings(settings, lineage.schema) if lineage else settings
+
+
 def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     check_settings(settings, seeded=host.seeded)
+    settings = settled(settings)
+    task = settings.task
     started, session = datetime.now(UTC).isoformat(timespec="seconds"), secrets.token_hex(8)
 
     @functools.lru_cache(maxsize=1)
     def read_test(options: DataOptions) -> Table | None:
-        return read_server_file(settings.test_data, options) if settings.test_data else None
+        return read_server_file(settings.test_data, options, task) if settings.test_data else None
 
     read_test(options)  # A file that cannot be read is refused before any device is waited for.
-    public = read_server_file(settings.public_data, options) if settings.public_data else None
+    public = read_server_file(settings.public_data, options, task) if settings.public_data else None
 
     roster = Roster(host, settings, session)
     lineage = _lineage(roster)
@@ -67,8 +90,15 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
         raise _too_few(host, settings, roster)
     surveys, circumstances = _evidence(roster, public, lambda s: read_test(_suiting(options, s)))
     ratio = settings.max_weight_ratio
-    if lineage:
-        agreement = agree_schema(surveys, lineage.schema, ratio, circumstances=circumstances)
+    fixed = continued_schema(settings, lineage.schema) if lineage else None
+    front_end = fixed.front_end if fixed else agree_front_end(settings, surveys)
+    _warn_of_idle_settings(roster)
+    roster.settings = settings = with_model(settings, front_end)
+    circumstances = dataclasses.replace(
+        circumstances, task=task, front_end=front_end, detector=detector_for(settings)
+    )
+    if fixed or task == "anomaly":
+        agreement = agree_schema(surveys, fixed, ratio, circumstances=circumstances)
     else:
         demands_on = functools.partial(host.toolchain.demands, settings)
         agreement = agree_with_model(surveys, ratio, demands_on, circumstances)
@@ -77,12 +107,15 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     if settings.test_data:
         options = _suiting(options, schema)
     test = read_test(options)
-    if test is not None and not len(test.rows(schema)):
-        raise InputError(f"{test.name} has none of the classes that the devices have")
     for text, level in agreement.notices.items():
         roster.note(text, level)
+    schema = with_detector(with_feature_scaling(schema, roster, public), roster)
+    if test is not None and not ServerRows(test, options).count(schema):
+        lack = "none of the classes that the devices have" if schema.classes else "no row to score"
+        raise InputError(f"{test.name} has {lack}{', or no whole window' * bool(front_end)}")
 
-    compiled = host.toolchain.compile(settings, schema, extend=lineage is not None)
+    extend = lineage is not None and task != "anomaly"
+    compiled = host.toolchain.compile(settings, schema, extend)
     plan = Plan.from_bytes(compiled.plan)
     if (settings.prune or settings.clusters) and not plan.layout.kernels():
         raise InputError("the model has no trainable kernel to prune or cluster")
@@ -96,7 +129,7 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     if settings.quorum and settings.quorum > len(roster.members) and host.fixed_members:
         raise InputError(f"a quorum of {settings.quorum} is more than the clients; lower it")
     guarantee = aggregator_for(settings).guarantee(roster, lineage)
-    _warn_of_idle_settings(roster)
+    _warn_if_outvoting_is_idle(roster)
     fits, text = forecast(host.toolchain, compiled, schema)
     if fits:
         host.tell(Notice(text))
@@ -124,14 +157,9 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     return cohort
 
 
-def read_server_file(path: str, options: DataOptions) -> Table:
-    """A test file or public data: all of it, whatever limits the devices' rows."""
-    return read_table(path, msgspec.structs.replace(options, max_rows=None))
-
-
 def _suiting(options: DataOptions, schema: Schema) -> DataOptions:
     """Unless the server was told which columns are categorical, they are the fleet's."""
-    return msgspec.structs.replace(options, categorical=options.categorical or schema.categorical)
+    return replace(options, categorical=options.categorical or schema.categorical)
 
 
 def _evidence(
@@ -149,7 +177,8 @@ def _evidence(
                 f"leave out {listed(old)}, whose agents are too old for them; upgrade those",
                 "warning",
             )
-        return hold_out(table, DataOptions(holdout_share=0.0)).survey()
+        whole = hold_out(table, DataOptions(holdout_share=0.0))
+        return whole.windowed(roster.settings.windowing).survey()
 
     surveys = {name: member.survey for name, member in roster.members.items()}
     if public:
@@ -173,10 +202,15 @@ def _lineage(roster: Roster) -> Lineage | None:
 
 def _warn_of_idle_settings(roster: Roster) -> None:
     settings = roster.settings
+    kind = "anomaly" if settings.task == "anomaly" else settings.aggregator
     causes = {
         f"{settings.strategy} does not read": unread_settings(settings),
-        f"{settings.aggregator} training does not read": settings.changed(
-            aggregator_for(settings).unread
+        f"{kind} training does not read": settings.changed(aggregator_for(settings).unread),
+        "only --task anomaly reads": settings.changed(
+            () if settings.task == "anomaly" else ("false_alarms", "drifting")
+        ),
+        "only classification reads": settings.changed(
+            () if settings.task == "classification" else ("class_weights",)
         ),
         "without --prune, nothing reads": settings.changed(
             () if settings.prune else ("prune_schedule", "prune_end")
@@ -188,6 +222,10 @@ def _warn_of_idle_settings(roster: Roster) -> None:
     for cause, names in causes.items():
         if names:
             roster.note(f"{cause} {listed(names)}, which is ignored", "warning")
+
+
+def _warn_if_outvoting_is_idle(roster: Roster) -> None:
+    settings = roster.settings
     sampled = sampling.sample_size(settings, len(roster.members))
     if STRATEGIES[settings.strategy].robust and sampled < 3:
         text = f"{settings.strategy} needs three updates a round to outvote one, and has {sampled}"
@@ -214,7 +252,7 @@ def _class_weights(
     settings: Settings, schema: Schema, surveys: dict[str, Survey]
 ) -> tuple[float, ...] | None:
     """scikit-learn's "balanced": every class weighs the same, and the mean row weighs 1."""
-    if settings.class_weights == "none":
+    if settings.class_weights == "none" or not schema.classes:
         return None
     rows = capped({n: s.training_rows for n, s in surveys.items()}, settings.max_weight_ratio)
     counts: dict[str, float] = dict.fromkeys(map(fold, schema.classes), 0.0)

@@ -31,17 +31,23 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
     from edgefed.datasets import load
     from edgefed_common.data.holdout import holdout_rule
     from edgefed_common.data.names import natural_order
+    from edgefed_common.data.read import for_some_task
+    from edgefed_common.front_end.spec import rate_text
 
-    table = load(file, options)
+    table = for_some_task(lambda task: load(file, options, task=task), options)
     holdout = holdout_rule(table, options)
     categories = {name: sorted(own, key=natural_order) for name, own in table.categories.items()}
+    tabular = len(table.shape) == 1 and not table.vocabulary
+    rate = table.runs(2, options.sample_rate or 0.0).sample_rate if tabular else 0.0
     if as_json:
         facts = {
             "rows": len(table),
             "features": table.features,
             "classes": table.class_counts,
             "warnings": table.warnings,
-            "label": table.label,
+            "label": None if options.no_label else table.label,
+            "quantity": table.task == "regression",
+            "sample_rate": rate or None,
             "shape": table.shape,
             "holdout": holdout,
             "markers": {
@@ -52,12 +58,18 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
         echo_json(facts)
         return
     shape = f" of shape {table.shape}" if len(table.shape) > 1 else ""
+    shape += f" at {rate_text(rate)}" * bool(rate)
     click.echo(f"{table.name}: {len(table):,} rows{shape}, held out by the rule {holdout!r}")
     click.echo(f"features ({len(table.features):,}): {', '.join(table.features)}")
     for name, own in categories.items():
         click.echo(f"categories in {name!r} ({len(own)}): {quoted(own, len(own))}")
-    click.echo(f"classes in {table.label!r} ({len(table.class_counts):,}):")
-    width = max(map(len, table.class_counts))
+    labels = {
+        "classification": f"classes in {table.label!r} ({len(table.class_counts):,}):",
+        "regression": f"{table.label!r} is a quantity, which --task regression predicts",
+        "anomaly": "no label, so only --task anomaly can use it",
+    }
+    click.echo(labels[table.task])
+    width = max(map(len, table.class_counts), default=0)
     for name, count in table.class_counts.items():
         click.echo(f"  {name:<{width}}  {count:>9,}  {count / len(table):6.1%}")
     for text in table.warnings:
@@ -74,7 +86,13 @@ def inspect(file: str, options: "DataOptions", as_json: bool) -> None:
     default="iid",
     show_default=True,
     metavar="HOW",
-    help="iid, dirichlet:ALPHA, classes:K or column:COL.",
+    help="iid, dirichlet:ALPHA, classes:K, column:COL, file or folder.",
+)
+@click.option(
+    "--window",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="Keep stretches whole for such windows, and number them in a column, series.",
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--out", type=click.Path(path_type=Path), required=True, metavar="DIR")
@@ -84,6 +102,7 @@ def split(
     options: "DataOptions",
     clients: int | None,
     how: str,
+    window: int | None,
     seed: int,
     out: Path,
     overwrite: bool,
@@ -91,9 +110,11 @@ def split(
     """Divide FILE's rows into DIR/client-0.csv and so on (.npz for arrays)."""
     import re
     import tempfile
+    from functools import partial
 
     from edgefed.datasets import load
     from edgefed.partitions import parse_partition, partition
+    from edgefed_common.data.read import for_some_task
     from edgefed_common.data.write import write_csv, write_npz
 
     rule = parse_partition(how)
@@ -104,14 +125,18 @@ def split(
         raise InputError(f"{out} already has client files; choose another, or add --overwrite")
     if any(path.resolve() == Path(file).resolve() for path in old):
         raise InputError(f"{file} would be replaced by its own parts; choose another --out")
-    table = load(file, options, group_by=rule.column)
+    table = for_some_task(lambda task: load(file, options, rule.by, task=task), options)
+    if table.sound:
+        raise InputError(f"{file} is sound; give each device its own WAV files")
     for text in table.warnings:
         click.echo(f"warning: {text}", err=True)
-    parts = partition(table, rule, clients, seed)
+    divided = partition(table, rule, clients, seed, window).values()
+    parts = {f"client-{n}": part for n, part in enumerate(divided)}
     arrays = (
         len(table.shape) > 1 or table.closed_classes or table.vocabulary or file.endswith(".npz")
     )
-    suffix, write = (".npz", write_npz) if arrays else (".csv", write_csv)
+    as_csv = partial(write_csv, numbered_series=bool(window))
+    suffix, write = (".npz", write_npz) if arrays else (".csv", as_csv)
     out.mkdir(parents=True, exist_ok=True)
     # An earlier split stays whole until the new one is written.
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
@@ -123,4 +148,6 @@ def split(
             Path(scratch, name + suffix).replace(out / (name + suffix))
     for name, part in parts.items():
         classes = sum(map(bool, part.class_counts.values()))
-        click.echo(f"{out / (name + suffix)}: {len(part):,} rows, {classes} classes")
+        click.echo(
+            f"{out / (name + suffix)}: {len(part):,} rows" + f", {classes} classes" * bool(classes)
+        )

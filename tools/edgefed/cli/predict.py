@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgefed_common.commands import check_option
+from edgefed_common.commands import baseline_option, check_option
 from edgefed_common.data_flags import data_flags
 
 if TYPE_CHECKING:
@@ -24,11 +24,20 @@ if TYPE_CHECKING:
     show_default=True,
 )
 @check_option
+@baseline_option
 @data_flags
 def predict(
-    run: Path, file: str, precision: "Precision", check: bool, options: "DataOptions"
+    run: Path,
+    file: str,
+    precision: "Precision",
+    check: bool,
+    baseline: str | None,
+    options: "DataOptions",
 ) -> None:
-    """Classify FILE's rows with RUN's model. Prints CSV: prediction,confidence.
+    """Answer FILE's rows with RUN's model.
+
+    Prints CSV: prediction,confidence for classes, value for a quantity, or row,score,anomaly. A
+    model with a window puts row first.
 
     With - for FILE, it answers each line of standard input as it comes.
     """
@@ -38,4 +47,6 @@ def predict(
 
     folder = RunFolder(run)
     predictor = Predictor(folder.model(precision), folder.schema(), options, check=check)
+    if baseline:
+        predictor.learn(baseline)
     write_answers(lambda: predictor, file, sys.stdout)

@@ -24,13 +24,20 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace a run that 
     "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The run folder."
 )
 @_overwrite
-@click.option("--clients", type=int, metavar="N", help="[default: 10, or one a value of COL]")
+@click.option(
+    "--clients", type=int, metavar="N", help="[default: 10, or one for each value, file or folder]"
+)
 @click.option(
     "--partition",
     default="iid",
     show_default=True,
     metavar="HOW",
-    help="iid, dirichlet:ALPHA, classes:K or column:COL.",
+    help="iid, dirichlet:ALPHA, classes:K, column:COL, file or folder.",
+)
+@click.option(
+    "--test-by",
+    metavar="COL|file|folder",
+    help="Test on a fifth of its values, whole: on new people or machines.",
 )
 @click.option(
     "--engine", type=click.Choice(["litert", "keras"]), default="litert", show_default=True
@@ -50,6 +57,7 @@ def simulate(
     overwrite: bool,
     clients: int | None,
     partition: str,
+    test_by: str | None,
     engine: "EngineName",
     backend: str,
     options: "DataOptions",
@@ -57,18 +65,17 @@ def simulate(
 ) -> None:
     """Divide a data set among simulated clients, and train a model on them."""
     from edgefed import datasets
-    from edgefed.partitions import parse_partition
     from edgefed.progress import Progress
     from edgefed.simulation.in_process import simulate_in_process
-    from edgefed.simulation.scenario import Scenario, settings_for
+    from edgefed.simulation.scenario import Scenario, settings_for, use_for
     from edgefed_server.run_folder import RunFolder
 
     folder = RunFolder(out)
     folder.check_free(overwrite)
-    table = datasets.load(data, options, parse_partition(partition).column)
+    table = datasets.load(data, options, *use_for(values, partition, test_by))
     settings = settings_for(table, values)
     table.log_quotes()
-    scenario = Scenario.divide(table, partition, clients, settings, options)
+    scenario = Scenario.divide(table, partition, clients, settings, options, test_by)
     arguments = (scenario, settings, folder, Progress(), _stop_on_signal(), engine)
     if backend == "ray":
         from edgefed.simulation.on_ray import simulate_on_ray

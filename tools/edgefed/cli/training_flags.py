@@ -11,6 +11,7 @@ import msgspec
 from edgefed_common.commands import Command, with_flags
 from edgefed_common.errors import InputError
 from edgefed_common.settings import Optimizer, Settings, Strategy, absolute_paths, read_toml
+from edgefed_common.task_names import TaskName
 
 _DEFAULTS = msgspec.structs.asdict(Settings())
 
@@ -28,8 +29,14 @@ _TRAINING = (
     _flag(
         "model",
         "NAME|FILE",
-        "A built-in model, or a .keras or .h5 file.  [default: bean-cnn for tables]",
+        "A built-in model, or a .keras or .h5 file.  [default: one that suits the data]",
     ),
+    _flag("task", "NAME", f"One of {', '.join(get_args(TaskName))}."),
+    _flag("window", "N", "Cut the rows into windows of N samples."),
+    _flag("stride", "N", "Rows from one window to the next.  [default: half of one; see the docs]"),
+    _flag("features", "raw|summary|mel", "What a window gives.  [default: summary; mel for WAV]"),
+    _flag("smooth", "N", "Each answer is the mean over the last N windows."),
+    _flag("false-alarms", "SHARE", "For anomalies: the most alarms to aim at on normal rows."),
     _flag("rounds", "N", "Rounds of training."),
     _flag("epochs", "N", "Passes over a device's rows in each round."),
     _flag("batch-size", "N", "Rows in a training step."),

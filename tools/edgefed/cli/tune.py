@@ -24,6 +24,8 @@ _QUIET_TENSORFLOW = {
 }
 _REFUSED = {
     "model": "tune looks for the model itself",
+    "task": "tune looks only for classifiers",
+    "window": "tune looks only for models of single rows",
     "test_data": "choosing an architecture by those rows would spoil them as a test",
     "dp_noise": "the choice among trials is outside any privacy guarantee",
     "dp_epsilon": "the choice among trials is outside any privacy guarantee",
@@ -78,11 +80,10 @@ def tune(
     sees the test rows that `simulate` sets aside with the same --seed.
     """
     from edgefed import datasets
-    from edgefed.partitions import parse_partition
-    from edgefed.simulation.scenario import Scenario, settings_for
+    from edgefed.simulation.scenario import Scenario, settings_for, use_for
 
     _check(out, overwrite, values)
-    table = datasets.load(data, options, parse_partition(partition).column)
+    table = datasets.load(data, options, *use_for(values, partition))
     if table.vocabulary:
         raise InputError(f"{table.name} holds tokens, which no ESP32 takes; try shakespeare-lstm")
     settings = settings_for(table, {"rounds": _ROUNDS, **values})

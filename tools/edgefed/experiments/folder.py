@@ -16,6 +16,7 @@ from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.files import check_writable, write_atomically
 from edgefed_common.settings import Settings
 from edgefed_common.stored import DamagedError, read_json, to_json
+from edgefed_common.tasks import leading
 from edgefed_common.toolchain import PRECISIONS, Precision
 from edgefed_server.records import Summary
 from edgefed_server.run_folder import KERAS, RunFolder
@@ -32,7 +33,7 @@ class Result(msgspec.Struct, frozen=True):
     status: str
     figures: dict[Precision, Figures]
     curve: list[float | None]
-    """Accuracy by round from round 0: on the test rows, or else on the held-out rows."""
+    """The task's leading figure from round 0 on: on the test rows, or else the held-out rows."""
     data: str
     rows: int | None
     clients: int
@@ -116,12 +117,12 @@ class SweepFolder:
         for key, digest in file_hashes(recipe.settings, recipe.options).items():
             if digest != recipe.sha256[key]:
                 raise EdgefedError(f"{getattr(recipe.settings, key)} changed during the sweep")
-        tested = summary.files["float32"].test is not None
+        side = "server_" if summary.files["float32"].test else "client_"
         result = Result(
             recipe=msgspec.to_builtins(recipe),
             status="diverged" if diverged(summary) else summary.status,
             figures={p: figures_of(summary, rounds, p) | extras.get(p, {}) for p in PRECISIONS},
-            curve=[r.server_accuracy if tested else r.client_accuracy for r in rounds],
+            curve=[figure and figure.value for figure in (leading(r, side) for r in rounds)],
             data=summary.data.name,
             rows=summary.data.rows,
             clients=summary.data.clients,

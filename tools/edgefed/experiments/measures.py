@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from edgefed_common.tasks import measures
 from edgefed_common.toolchain import Precision
 from edgefed_server import measured
 from edgefed_server.records import RoundRecord, Summary
@@ -36,6 +37,8 @@ def _share(heading: str, extra: Extra | None = None) -> Measure:
     return Measure(heading, 2, percent=True, extra=extra)
 
 
+_OF_OTHER_TASKS = measures.MEASURES[measures.MEASURES.index(measures.RMSE) :]
+
 MEASURES = {
     "test_accuracy": _share("test accuracy"),
     "test_balanced_accuracy": _share("balanced test accuracy"),
@@ -44,6 +47,13 @@ MEASURES = {
     "held_out_accuracy": _share("held-out accuracy"),
     "held_out_balanced_accuracy": _share("balanced held-out accuracy"),
     "held_out_loss": Measure("held-out loss", 4),
+    **{
+        f"{side}_{own.key}": Measure(
+            f"{side.replace('_', '-')} {own.heading}", 2 if own.share else 3, own.share
+        )
+        for own in _OF_OTHER_TASKS
+        for side in ("test", "held_out")
+    },
     "micro_accuracy": _share("int8 in tflite-micro", "micro"),
     "last5_all_rows_loss": Measure("loss on all rows", 4, extra="last5"),
     "last5_client_loss": Measure("client loss", 4, extra="last5"),
@@ -66,7 +76,10 @@ MEASURES = {
     "round_bytes": Measure("bytes a round", 0),
     "last_round_bytes": Measure("bytes in the last round", 0),
 }
-DEFAULT_MEASURES = ("test_accuracy", "held_out_accuracy", "epsilon", "rounds_run")
+DEFAULT_MEASURES = (
+    *(f"{side}_{own.key}" for own in measures.LEADING for side in ("test", "held_out")),
+    *("test_f1", "held_out_f1", "epsilon", "rounds_run"),
+)
 
 
 def extras_for(measures: Collection[str]) -> tuple[Extra, ...]:
@@ -77,11 +90,19 @@ def figures_of(summary: Summary, rounds: Sequence[RoundRecord], precision: Preci
     """All that the run folder tells. Scores and sizes are those of the exported file."""
     file, trained = summary.files[precision], [record for record in rounds if record.round]
     test, held_out = file.test, file.clients
+    sides = {"test": test, "held_out": held_out}
     return {
+        **{
+            f"{side}_{own.key}": getattr(score, own.key, None)
+            for own in _OF_OTHER_TASKS
+            for side, score in sides.items()
+        },
         "test_accuracy": test.accuracy if test else None,
         "test_balanced_accuracy": test.balanced_accuracy if test else None,
         "test_loss": test.loss if test else None,
-        "majority_share": max(map(sum, test.confusion)) / test.rows if test else None,
+        "majority_share": max(map(sum, test.confusion)) / test.rows
+        if test and test.macro_f1 is not None
+        else None,
         "held_out_accuracy": held_out.accuracy if held_out else None,
         "held_out_balanced_accuracy": held_out.balanced_accuracy if held_out else None,
         "held_out_loss": held_out.loss if held_out else None,

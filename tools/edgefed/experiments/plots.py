@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from edgefed.experiments.measures import MEASURES
+from edgefed.experiments.measures import DEFAULT_MEASURES, MEASURES
 from edgefed.experiments.outcomes import PointResults, shown_measures
 from edgefed.experiments.sweep_file import Sweep, place_name, written
 from edgefed.experiments.tables import across_axis
@@ -52,9 +52,10 @@ def draw_measures(sweep: Sweep, results: Results) -> bytes:
 
 
 def draw_curves(sweep: Sweep, results: Results) -> bytes:
-    """Accuracy by round, as a mean over the seeds that got that far."""
+    """The task's leading figure by round, as a mean over the seeds that got that far."""
     facets = list(_facets(sweep, results, None).items())[:_MOST_PANELS]
-    tested = any(point.spread("test_accuracy") for point in results)
+    names = (name for name in DEFAULT_MEASURES if any(point.spread(name) for point in results))
+    measure = MEASURES[next((n for n in names if n.startswith(("test", "held"))), "test_accuracy")]
     with matplotlib.rc_context(_STYLE):
         figure, grid = _figure(sweep, len(facets), 4)
         colours: dict[str, int] = {}
@@ -63,17 +64,17 @@ def draw_curves(sweep: Sweep, results: Results) -> bytes:
             for name, (point, *_) in _grouped(points, left_out).items():
                 means = map(measured.mean, zip_longest(*(result.curve for _, result in point.runs)))
                 # Round 0 is a guess, and would squeeze all the rest against the top.
-                percent = [math.nan if mean is None else 100 * mean for mean in means][1:]
+                shown = [math.nan if mean is None else measure.shown(mean) for mean in means][1:]
                 style = _style(colours.setdefault(name, len(colours)))
                 axes.plot(
-                    range(1, len(percent) + 1),
-                    percent,
+                    range(1, len(shown) + 1),
+                    shown,
                     marker=".",
-                    markevery=[-1] if percent else [],
+                    markevery=[-1] if shown else [],
                     **style,
                 )
             axes.set_title(title, loc="left")
-            axes.set(xlabel="round", ylabel=f"{'test' if tested else 'held-out'} accuracy, %")
+            axes.set(xlabel="round", ylabel=measure.label)
             axes.locator_params("x", integer=True)
         return _png(figure, colours, paper=False)
 

@@ -38,7 +38,14 @@ def check_simulations(sweep: Sweep, trials: Sequence[Trial]) -> None:
     sizes: dict[object, set[str]] = {}
     for trial in trials:
         recipe, settings, table = trial.recipe, trial.recipe.settings, _table_of(trial)
-        key = (id(table), recipe.partition, recipe.clients, settings.seed, settings.test_data)
+        key = (
+            id(table),
+            recipe.partition,
+            recipe.clients,
+            settings.seed,
+            settings.test_data,
+            settings.windowing,
+        )
         with blaming(sweep, trial.point):
             if key not in sizes:
                 sizes[key] = set(_scenario(recipe, table).clients)
@@ -54,8 +61,8 @@ def check_simulations(sweep: Sweep, trials: Sequence[Trial]) -> None:
     }.values():
         settings, table = trial.recipe.settings, _table_of(trial)
         with blaming(sweep, trial.point):
-            if lineage_of(settings.model):
-                continue  # A run's model brings a schema of its own.
+            if lineage_of(settings.model) or settings.window or settings.task != "classification":
+                continue  # Its schema takes more than one survey.
             if table not in surveys:
                 surveys[table] = {table.name: hold_out(table).survey()}
             demands_on = functools.partial(toolchain.demands, settings)
@@ -125,7 +132,7 @@ def _simulate(recipe: Recipe, table: Table, folder: SweepFolder) -> None:
     extras: dict[Precision, Figures] = {
         precision: last_five.figures(precision) if last_five else {} for precision in PRECISIONS
     }
-    if "micro" in recipe.extras and has_tflite_micro():
+    if "micro" in recipe.extras and has_tflite_micro() and run.schema().classes:
         test = scenario.set_aside or read_server_file(str(settings.test_data), recipe.options)
         accuracy = micro_accuracy(run.model("int8"), test.rows(run.schema()))
         for figures in extras.values():
@@ -135,7 +142,9 @@ def _simulate(recipe: Recipe, table: Table, folder: SweepFolder) -> None:
 
 def _scenario(recipe: Recipe, table: Table) -> Scenario:
     assert recipe.partition is not None
-    return Scenario.divide(table, recipe.partition, recipe.clients, recipe.settings, recipe.options)
+    return Scenario.divide(
+        table, recipe.partition, recipe.clients, recipe.settings, recipe.options, recipe.test_by
+    )
 
 
 def _table_of(trial: Trial) -> Table:

@@ -19,7 +19,7 @@ SWEEP_FORMAT = 1
 MAX_RUNS = 10_000
 CASE = "case"
 
-SIMULATION_KEYS = ("data", "clients", "partition")
+SIMULATION_KEYS = ("data", "clients", "partition", "test_by")
 _KEYS = (
     *Settings.__struct_fields__,
     *DataOptions.__struct_fields__,

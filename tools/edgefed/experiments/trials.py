@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from edgefed import datasets
 from edgefed.experiments.measures import Extra, extras_for
 from edgefed.experiments.sweep_file import CASE, Point, Sweep, Values, place_name
-from edgefed.partitions import parse_partition
-from edgefed.simulation.scenario import settings_for
+from edgefed.simulation.scenario import settings_for, use_for
 from edgefed_common.data import DataOptions, Table
 from edgefed_common.data.options import split_lists
 from edgefed_common.errors import InputError, suggestion
@@ -39,6 +38,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     clients: int | None
     partition: str | None
     """None on a fleet."""
+    test_by: str | None = None
     sha256: dict[str, str]
     """Of the data, and of each file that a setting names."""
     start_from: str | None
@@ -77,6 +77,7 @@ class _Own(msgspec.Struct):
     data: str | None = None
     clients: int | None = None
     partition: str = "iid"
+    test_by: str | None = None
     precision: Precision = "float32"
     start_from: str | None = None
 
@@ -103,7 +104,7 @@ def plan_trials(
 
 def file_hashes(settings: Settings, options: DataOptions) -> dict[str, str]:
     hashes = {
-        key: read_server_file(path, options).digest()
+        key: read_server_file(path, options, settings.task).digest()
         for key in ("test_data", "public_data")
         if (path := getattr(settings, key))
     }
@@ -136,7 +137,7 @@ class _Planner:
             check_settings(settings)
             check_model(settings.model)
         else:
-            table, digest = self._table(own, options)
+            table, digest = self._table(own, options, use_for(values, own.partition, own.test_by))
             settings, hashes = settings_for(table, values), {"data": digest}
         files = (settings.model, settings.test_data, settings.public_data, options)
         if files not in self._hashes:
@@ -147,6 +148,7 @@ class _Planner:
             options=options,
             clients=None if self._server else own.clients,
             partition=None if self._server else own.partition,
+            test_by=own.test_by,
             sha256=hashes | self._hashes[files],
             start_from=start.recipe.run if start else None,
             server=self._server,
@@ -155,13 +157,13 @@ class _Planner:
         )
         return Trial(point, own.precision, recipe, table, start)
 
-    def _table(self, own: _Own, options: DataOptions) -> tuple[Table, str]:
+    def _table(self, own: _Own, options: DataOptions, use: datasets.Use) -> tuple[Table, str]:
         if own.data is None:
             raise InputError('no data; add data = "NAME or FILE" under [settings], or use --fleet')
-        key = (own.data, options, parse_partition(own.partition).column)
+        key = (own.data, options, use)
         if key not in self._tables:
             try:
-                table = datasets.load(self._source(own.data), options, key[2])
+                table = datasets.load(self._source(own.data), options, *use)
             except datasets.UnavailableError as error:
                 others = "; or choose others with --cases" * self._sweep.varies("data")
                 raise InputError(f"{error}{others if self._sweep.cases else ''}") from None

@@ -1,6 +1,7 @@
 """The ClientApp for a SuperNode. It needs the plain install alone, as an agent does."""
 
 import socket
+from functools import cache, partial
 from typing import Annotated
 
 import msgspec
@@ -37,11 +38,11 @@ def device_of(context: Context) -> Device:
     # A SuperNode starts a new process for each message, so the rows and the plan wait on disk.
     folder = cache_folder() / "supernodes" / digest(msgspec.json.encode(node))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    source = DataSource(data.path, data.options, folder / "rows")
+    source = cache(partial(DataSource, data.path, data.options, folder / "rows"))
     thermometer = Thermometer()
     return Device(
         name=node.name,
-        open_data=lambda session, _: source.open(session),
+        open_data=lambda session, _, task: source(task=task).open(session),
         engines=Engines(config.engine, config.threads),
         attachments=StoredAttachments(folder / "attachments"),
         meter=device_meter(config.power, thermometer),

@@ -14,7 +14,9 @@ from edgefed_common.data.blocks import Stretches
 from edgefed_common.data.cells import texts_of
 from edgefed_common.data.columns.categories import category_indexes
 from edgefed_common.data.columns.classes import ClassIndex
+from edgefed_common.data.columns.clock import Clock
 from edgefed_common.data.columns.column import Column, find_column
+from edgefed_common.data.columns.targets import named_targets, targets_of
 from edgefed_common.data.formats import npz
 from edgefed_common.data.formats.files import DataFile, decoding
 from edgefed_common.data.formats.records import notes_on
@@ -29,9 +31,10 @@ from edgefed_common.data.names import is_name, match_columns, positional_name, r
 from edgefed_common.data.notes import Blemish, Notes
 from edgefed_common.data.options import DEFAULT_OPTIONS, DataOptions
 from edgefed_common.data.reading import Reading, ReadSpec, RowBatch, in_memory
+from edgefed_common.data.remarks import QuantityError, remark_of
 from edgefed_common.data.table import Outline, Table
 from edgefed_common.errors import InputError, suggestion
-from edgefed_common.schema import Schema
+from edgefed_common.task_names import TaskName
 from edgefed_common.wording import quoted
 
 
@@ -41,12 +44,13 @@ def table_from_arrays(
     features: Sequence[str] | None = None,
     name: str = "arrays",
     options: DataOptions = DEFAULT_OPTIONS,
+    task: TaskName = "classification",
 ) -> Table:
     """`x` is an array or a data frame with a row for each label in `y`."""
     if features is None and hasattr(x, "columns"):
         features = [str(column) for column in x.columns]
-    members = {"x": _numeric(x, name), "y": y, "features": features}
-    return table_from_members(name, members, options=options)
+    members = {"x": _numeric(x, name), "features": features} | ({} if y is None else {"y": y})
+    return table_from_members(name, members, options=options, task=task)
 
 
 def table_from_members(
@@ -54,15 +58,17 @@ def table_from_members(
     members: Mapping[str, Any],
     group_by: str | None = None,
     options: DataOptions = DEFAULT_OPTIONS,
+    task: TaskName = "classification",
+    test_by: str | None = None,
 ) -> Table:
     """The table that an .npz file with these arrays would give."""
     x = members["x"]
-    outline = _outline(name, x.shape, x.dtype, members)
+    spec = ReadSpec(name, options, group_by=group_by, test_by=test_by, task=task)
+    outline = _outline(spec, x.shape, x.dtype, members)
     index, notes = ClassIndex("y", name), Notes(unit="row")
     size = npz.batch_rows(x.shape)
     parts = (x[start : start + size] for start in range(0, len(x), size))
-    batches = _batches(outline, len(x), parts, members, group_by, index, notes)
-    spec = ReadSpec(name, options)
+    batches = _batches(outline, len(x), parts, members, spec, index, notes)
     return in_memory(_reading(outline, batches, index, spec, notes), spec)
 
 
@@ -78,7 +84,8 @@ def read_npz(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading
         with decoding(path, "npz"), zipfile.ZipFile(path) as archive:
             names = [member.removesuffix(".npy") for member in archive.namelist()]
             own_labels = labelled and file.label is None
-            for needed in ("x", own_labels and "y", labelled and spec.group_by):
+            own_labels &= spec.task != "anomaly" or bool(spec.options.label)
+            for needed in ("x", own_labels and "y", *spec.columns):
                 if needed and needed not in names:
                     hint = suggestion(needed, names) or f"; it has {quoted(names)}"
                     raise InputError(f"no array {needed!r} in {path.name}{hint}")
@@ -87,17 +94,18 @@ def read_npz(files: Sequence[DataFile], spec: ReadSpec, notes: Notes) -> Reading
                 "features",
                 not file.label and "classes",
                 "vocabulary",
-                spec.group_by,
+                *spec.columns,
             }
             members = {name: npz.member(archive, name) for name in names if name in wanted}
             with archive.open("x.npy") as content:
                 shape, fortran, dtype = npz.array_header(content, archive, "x")
                 if file.label:
                     members["y"] = np.broadcast_to(file.label, shape[:1])
-                yield (outline := _outline(spec.name, shape, dtype, members, spec.schema))
+                yield (outline := _outline(spec, shape, dtype, members))
                 own = notes_on(file, notes, len(files))
                 parts = npz.parts(content, shape, fortran, dtype)
-                yield from _batches(outline, shape[0], parts, members, spec.group_by, index, own)
+                for batch in _batches(outline, shape[0], parts, members, spec, index, own):
+                    yield replace(batch, file=path)
 
     def batches(outline: Outline) -> Iterator[RowBatch]:
         for file in files:
@@ -158,12 +166,9 @@ def _numeric(x: Any, name: str) -> NDArray[Any]:
 
 
 def _outline(
-    name: str,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    members: Mapping[str, Any],
-    schema: Schema | None = None,
+    spec: ReadSpec, shape: tuple[int, ...], dtype: np.dtype[Any], members: Mapping[str, Any]
 ) -> Outline:
+    name, schema = spec.name, spec.schema
     if dtype.kind not in "biuf" or not 2 <= len(shape) <= 5 or 0 in shape:
         raise InputError(
             f"x of {name} must be numbers, shaped (rows, features), (rows, steps, channels) or "
@@ -187,7 +192,13 @@ def _outline(
         raise InputError(f"the vocabulary of {name} is outside 0 to {MAX_VOCABULARY:,}")
     closed = "classes" in members
     return Outline(
-        name, features, shape[1:], label="y", vocabulary=vocabulary, closed_classes=closed
+        name,
+        features,
+        shape[1:],
+        label="y",
+        vocabulary=vocabulary,
+        closed_classes=closed,
+        task=spec.task,
     )
 
 
@@ -197,14 +208,15 @@ def _texts(values: Any) -> list[str]:
     return ["" if text is None else str(text) for text in texts]
 
 
-def _labels(members: Mapping[str, Any], rows: int, name: str) -> NDArray[Any]:
-    y = np.asarray(members["y"])
+def _labels(members: Mapping[str, Any], rows: int, spec: ReadSpec) -> NDArray[Any]:
+    y, name = np.asarray(members["y"]), spec.name
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)
     if y.shape not in ((rows,), (rows, 1)):
         raise InputError(f"{name} has {rows:,} rows in x, but y has shape {y.shape}")
-    if y.dtype.kind == "f" and (y[np.isfinite(y)] % 1).any():
-        raise InputError(f"y of {name} holds fractions; it must hold each row's class")
+    if spec.task == "classification" and y.dtype.kind == "f" and (y[np.isfinite(y)] % 1).any():
+        text = f"y of {name} holds fractions; give each row's class, or use --task regression"
+        raise QuantityError(remark_of(text))
     if (
         "classes" in members
         and y.dtype.kind in "iu"
@@ -219,31 +231,46 @@ def _batches(
     rows: int,
     parts: Iterator[NDArray[Any]],
     members: Mapping[str, Any],
-    group_by: str | None,
+    spec: ReadSpec,
     index: ClassIndex,
     notes: Notes,
 ) -> Iterator[RowBatch]:
-    labels = _labels(members, rows, outline.name) if "y" in members else None
+    labels = _labels(members, rows, spec) if "y" in members else None
     classes = _texts(members.get("classes", ()))
     index.declare(classes)
-    if group_by and np.shape(members.get(group_by, ())) != (rows,):
-        raise InputError(f"{outline.name} has no array {group_by!r} with a value for each row")
-    start, stretches = 0, Stretches()
+    for name in spec.columns:
+        if np.shape(members.get(name, ())) != (rows,):
+            raise InputError(f"{outline.name} has no array {name!r} with a value for each row")
+    start, stretches, clock = 0, Stretches(), Clock(".", spec.options.sample_rate)
     for x in parts:
         part = slice(start, start + len(x))
-        start = part.stop
+        start, lines = part.stop, range(part.start + 1, part.stop + 1)
         ordinals = np.arange(part.start, part.stop, dtype=np.int32)
-        y = np.full(len(x), -1, np.int32)
+        y, kept, targets = np.full(len(x), -1, np.int32), np.ones(len(x), np.bool_), None
         if labels is not None:
             numbered = classes and labels.dtype.kind in "iu"
             texts = [classes[n] for n in labels[part]] if numbered else _texts(labels[part])
-            y = index.numbers(texts, range(part.start + 1, part.stop + 1), notes)
-        kept = (y >= 0) | (labels is None)
-        groups = np.array(_texts(members[group_by][part]))[kept] if group_by else None
+            if spec.task == "classification":
+                kept = (y := index.numbers(texts, lines, notes)) >= 0
+            else:
+                targets = targets_of(texts, ".", spec.task, lines, "y", notes)
+        elif spec.task != "classification":
+            targets = named_targets(None, spec.task, lines, notes)
+        if not kept.any():
+            continue
+        keys = {name: np.array(_texts(members[name][part]))[kept] for name in spec.columns}
         x = np.ascontiguousarray(x[kept]).reshape(-1, *outline.shape)
         y, ordinals = y[kept], ordinals[kept]
-        x = _checked(x, ordinals, outline, notes)
-        yield RowBatch(x, y, ordinals, stretches.places(ordinals, y), groups)
+        yield RowBatch(
+            _checked(x, ordinals, outline, notes),
+            y,
+            ordinals,
+            stretches.places(ordinals, y),
+            groups=keys.get(spec.group_by or ""),
+            test_groups=keys.get(spec.test_by or ""),
+            steps=clock.steps({}, keys, ordinals),
+            targets=targets,
+        )
 
 
 def _checked(

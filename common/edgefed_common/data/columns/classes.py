@@ -6,16 +6,18 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from edgefed_common.data.cells import NO_LABEL, TORN
+from edgefed_common.data.cells import NO_LABEL, TORN, values_of
 from edgefed_common.data.limits import MAX_CLASSES, MAX_NAME_CHARACTERS
 from edgefed_common.data.names import class_name, fold, tidy, usual_spellings
 from edgefed_common.data.notes import Blemish, Notes
-from edgefed_common.data.remarks import QuotingError, private
+from edgefed_common.data.remarks import QuantityError, QuotingError, private
 from edgefed_common.engine import Labels
 from edgefed_common.wording import plural
 
 _LOOKALIKES = str.maketrans("013457l", "oieasti", " _-.")
 _RARER = 10
+_FEW_CLASSES = 20
+_TELLING_ROWS = 100
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
@@ -28,8 +30,10 @@ class ClassIndex:
         self._numbers: dict[str, int] = {}
         self._spellings: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
+        self._declared = False
 
     def declare(self, names: Sequence[str]) -> None:
+        self._declared |= bool(names)
         for name in names:
             self._number(class_name(tidy(name)), 0, "row 0")
 
@@ -56,6 +60,7 @@ class ClassIndex:
         self._spellings[name] += count
         if key not in self._numbers:
             if len(self._numbers) == MAX_CLASSES:
+                self._check_for_quantity(at_the_limit=True)
                 raise QuotingError(
                     private(f"column {self._column!r}", "the label column")
                     + f" of {self._file} has more than {MAX_CLASSES:,} "
@@ -65,9 +70,32 @@ class ClassIndex:
             self._first_places[key] = place
         return self._numbers[key]
 
+    def _check_for_quantity(self, at_the_limit: bool = False) -> bool:
+        """Whether the labels may be one. Raises QuantityError if they clearly are."""
+        if len(self._numbers) <= _FEW_CLASSES or self._declared:
+            return False
+        values = values_of(list(self._numbers), ",")
+        values = np.where(np.isnan(values), values_of(list(self._numbers), "."), values)
+        if np.isnan(values).mean() > 0.1:
+            return False
+        rows = self._spellings.total()
+        each_its_own = rows >= _TELLING_ROWS and len(values) > 0.8 * rows
+        if at_the_limit or each_its_own or np.mean(values % 1 > 0) > 0.25:
+            raise QuantityError(
+                private(f"column {self._column!r}", "the label column")
+                + f" of {self._file} has {'over ' * at_the_limit}{len(values):,} different "
+                "numbers, so it is a quantity and not classes; predict it with --task regression"
+            )
+        return True
+
     def finish(self, notes: Notes) -> tuple[str, ...]:
         """Return the classes' names, and note those that look like slips of the pen."""
         names = usual_spellings(self._spellings)
+        if self._check_for_quantity():
+            notes.say(
+                f"column {self._column!r}: each of its {len(names):,} numbers is taken as a class; "
+                "if they are a quantity, use --task regression"
+            )
         counts: Counter[str] = Counter()
         for name, count in self._spellings.items():
             counts[fold(name)] += count

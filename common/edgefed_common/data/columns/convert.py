@@ -1,21 +1,26 @@
 """From a sheet's cells to rows of numbers and their classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgefed_common.data.blocks import Stretches
 from edgefed_common.data.cells import numbers, texts_of, values_of
 from edgefed_common.data.columns.categories import CategoryIndex
 from edgefed_common.data.columns.classes import ClassIndex
+from edgefed_common.data.columns.clock import Clock
 from edgefed_common.data.columns.labels import Label
 from edgefed_common.data.columns.roles import Roles
 from edgefed_common.data.columns.sheet import Chunk, Sheet
+from edgefed_common.data.columns.targets import named_targets, targets_of
+from edgefed_common.data.formats.files import DataFile
 from edgefed_common.data.names import class_name, fold, tidy
 from edgefed_common.data.notes import Blemish
 from edgefed_common.data.reading import RowBatch
 from edgefed_common.engine import Labels
 from edgefed_common.errors import InputError
+from edgefed_common.layout import Floats
 from edgefed_common.wording import quoted
 
 
@@ -23,23 +28,32 @@ def converted(
     sheet: Sheet, roles: Roles, timed: bool, index: ClassIndex, indexes: dict[int, CategoryIndex]
 ) -> Iterator[RowBatch]:
     label, notes = roles.label, sheet.notes
-    needed = [names for names in (label and label.columns, roles.group and [roles.group]) if names]
+    needed = [names for names in (label.columns if label else (), *zip(roles.series)) if names]
     if absent := [names for names in (*needed, roles.features) if not sheet.places(names)]:
         if not sheet.growing:
             raise InputError(f"{sheet.name} lacks {quoted(absent[0])}, which the other files have")
         notes.say(f"passed over {sheet.name}: it lacks {quoted(absent[0])}")
         return
     features = sheet.places(roles.features)
-    places = features | sheet.places(name for names in (*needed, roles.times) for name in names)
-    rows, stretches = 0, Stretches()
+    places = features | sheet.places(
+        name for names in (*needed, roles.times, roles.clock) for name in names
+    )
+    rows, stretches, clock = (
+        0,
+        Stretches(),
+        Clock(sheet.header.mark, sheet.spec.options.sample_rate),
+    )
+    file = sheet.source.path if isinstance(sheet.source, DataFile) else None
     numbers_first = sorted(features, key=roles.categorical.__contains__)
     for chunk in sheet.chunks(
         [features[name] for name in numbers_first], max(places.values()), notes
     ):
         ordinals = np.arange(rows, rows + len(chunk.lines), dtype=np.int32)
         rows += len(ordinals)
-        y = _labels(chunk, label, sheet, index) if label else np.full(len(ordinals), -1, np.int32)
-        if label and not (kept := y >= 0).all():
+        y, targets = np.full(len(ordinals), -1, np.int32), None
+        if sheet.spec.task != "classification":
+            targets = _targets(chunk, label, sheet)
+        elif label and not (kept := (y := _labels(chunk, label, sheet, index)) >= 0).all():
             if not kept.any():
                 continue
             chunk, y, ordinals = chunk.only(kept.tolist()), y[kept], ordinals[kept]
@@ -52,14 +66,32 @@ def converted(
                 x[:, n] = numbers(columns[name], sheet.header.mark, chunk.lines, name, notes)
             else:
                 notes.count(Blemish.MISSING, chunk.lines[0], name, count=len(y))
-        groups = timestamps = None
-        if roles.group:
-            groups = np.array([fold(class_name(tidy(c))) for c in texts_of(columns[roles.group])])
+        keys = {name: _keys(texts_of(columns[name])) for name in roles.series}
+        groups, test_groups = (keys.get(name or "") for name in (roles.group, roles.test_group))
+        times = {name: columns[name] for name in roles.clock if name in columns}
+        # A serial monitor's stamps say when lines arrived, which is not when they were sampled.
+        steps, timestamps = clock.steps(times, keys, ordinals), None
         if timed:
             parts = [texts_of(columns[name]) for name in roles.times if name in columns]
             parts = parts or [chunk.stamps or [""] * len(y)]
             timestamps = np.array(list(map(" ".join, zip(*parts, strict=True))), dtype=object)
-        yield RowBatch(x, y, ordinals, stretches.places(ordinals, y), groups, timestamps)
+        blocks = stretches.places(ordinals, y)
+        yield RowBatch(
+            x, y, ordinals, blocks, groups, timestamps, test_groups, steps, file, targets
+        )
+
+
+def _keys(cells: Sequence[str]) -> NDArray[np.str_]:
+    known = {cell: fold(class_name(tidy(cell))) for cell in set(cells)}
+    return np.array([known[cell] for cell in cells])
+
+
+def _targets(chunk: Chunk, label: Label | None, sheet: Sheet) -> Floats:
+    task, lines = sheet.spec.task, chunk.lines
+    if not (label and label.columns):
+        return named_targets(sheet.label, task, lines, sheet.notes)
+    cells = chunk.columns[sheet.places(label.columns)[label.name]]
+    return targets_of(cells, sheet.header.mark, task, lines, label.name, sheet.notes)
 
 
 def _labels(chunk: Chunk, label: Label, sheet: Sheet, index: ClassIndex) -> Labels:

@@ -25,6 +25,7 @@ from edgefed_common.wording import quoted
 
 _LIKELY_LABELS = ("target", "category", "activity", "species", "outcome", "classification")
 _LIKELY_FLAGS = ("anomaly", "fault", "failure", "alarm")
+_OTHERS = "; a quantity needs --task regression, and rows without labels --no-label"
 _ADVICE = "name it with --label, or give --label-from file or folder if each holds one class"
 
 
@@ -67,6 +68,31 @@ def named_label(columns: list[Column], dropped: list[Column], spec: ReadSpec) ->
     if len(chosen) > 1:
         return _one_hot_label([column.name for column in chosen], columns)
     return _column_label(chosen[0]) if chosen else None
+
+
+def target_label(columns: list[Column], dropped: list[Column], spec: ReadSpec) -> Label | None:
+    """That of a task without classes. It is never guessed from a column's place or cells."""
+    options = spec.options
+    if spec.task == "anomaly" and not (options.label or options.class_source):
+        return None
+    label = named_label(columns, dropped, spec)
+    named = [column for column in columns if column.words == "target" and column not in dropped]
+    if not (label := label or (_column_label(named[0]) if named else None)):
+        raise InputError(f"regression needs the column of {spec.name} to predict; give --label")
+    if label.classes:
+        raise InputError(f"--task {spec.task} takes one label column, and not one-hot ones")
+    own = next((column for column in columns if column.name in label.columns), None)
+    if spec.task == "regression" and own and not own.numeric:
+        raise QuotingError(
+            private(f"column {own.name!r}", "the label column")
+            + f" of {spec.name} holds text, and regression predicts a number"
+        )
+    return label
+
+
+def is_verdict(column: Column) -> bool:
+    """Whether it has a label's name. As a feature, it would raise the very alarms that it names."""
+    return fold(column.name) in (*LABEL_NAMES, "anomaly", "is_anomaly", "changepoint")
 
 
 def _chosen(text: str, columns: list[Column], file: str) -> list[Column]:
@@ -114,7 +140,9 @@ def guess_label(columns: list[Column], file: str, scan: Scan, notes: Notes) -> L
         notes.say(f"took the one-hot columns {quoted(names)} as the label; --label names another")
         return _one_hot_label(names, columns)
     why = f": its last column, {possible[-1].name!r}, holds no classes" if possible else ""
-    raise QuotingError(f"{file} has no label column" + private(why) + f"; add one, {_ADVICE}")
+    raise QuotingError(
+        f"{file} has no label column" + private(why) + f"; add one, {_ADVICE}{_OTHERS}"
+    )
 
 
 def _guess_column(

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from itertools import compress
 
 from edgefed_common.data.columns.column import Column, find_column
-from edgefed_common.data.columns.labels import Label, guess_label, named_label, restating
+from edgefed_common.data.columns.labels import (
+    Label,
+    guess_label,
+    is_verdict,
+    named_label,
+    restating,
+    target_label,
+)
 from edgefed_common.data.columns.one_hot import Scan
 from edgefed_common.data.names import are_positional, match_columns
 from edgefed_common.data.notes import Notes
@@ -26,35 +33,50 @@ class Roles:
     times: Sequence[str] = ()
     categorical: Sequence[str] = ()
     """Those of the features that have categories."""
+    test_group: str | None = None
+    series: Sequence[str] = ()
+    """A change in any of these columns begins a series."""
+    clock: Sequence[str] = ()
+    """Those of `times` that --drop does not name."""
 
 
 def training_roles(columns: list[Column], spec: ReadSpec, scan: Scan, notes: Notes) -> Roles:
     file, options = spec.name, spec.options
-    group = find_column(spec.group_by, columns, file) if spec.group_by else None
+    series = {name: find_column(name, columns, file).name for name in spec.columns}
     dropped = [find_column(name, columns, file) for name in options.drop]
     categorical = [find_column(name, columns, file) for name in options.categorical]
-    label = named_label(columns, dropped, spec)
+    classifying = spec.task == "classification"
+    label = (named_label if classifying else target_label)(columns, dropped, spec)
     for column in categorical:
         if column in dropped or (label and column.name in label.columns):
             other = "--drop leaves it out" if column in dropped else "it is the label (--label)"
             raise InputError(f"--categorical cannot make {column.name!r} a feature: {other}")
-    rest = [c for c in columns if c is not group and not (label and c.name in label.columns)]
+    rest = [
+        c
+        for c in columns
+        if c.name not in series.values() and not (label and c.name in label.columns)
+    ]
     rest = [column for column in rest if column not in categorical]
     times = [column.name for column in rest if column.is_time]
     rest = _measurements([column for column in rest if column not in dropped], columns, notes)
-    label = label or guess_label(rest, file, scan, notes)
-    rest = [column for column in rest if column.name not in label.columns]
-    if copies := restating(label, rest, columns, scan):
-        notes.say(f"left out {quoted(copies)}, which would give the label away")
+    if classifying:
+        label = label or guess_label(rest, file, scan, notes)
+        rest = [column for column in rest if column.name not in label.columns]
+        if copies := restating(label, rest, columns, scan):
+            notes.say(f"left out {quoted(copies)}, which would give the label away")
+    elif copies := [c.name for c in rest if spec.task == "anomaly" and is_verdict(c)]:
+        notes.say(f"left out {quoted(copies)}, named like a label; --label scores by such a column")
     names = [column.name for column in categorical]
     kept = {*names, *_features([column for column in rest if column.name not in copies], notes)}
     features = [column.name for column in columns if column.name in kept]
     if not features:
         raise QuotingError(
             f"{file} has no column of numbers beside its label"
-            + private(f" {label.name!r}{notes.first(3).full}")
+            + private((f" {label.name!r}" if label else "") + notes.first(3).full)
         )
-    return Roles(features, label, group.name if group else None, times, names)
+    group, test_group = (series.get(name or "") for name in (spec.group_by, spec.test_by))
+    clock = [name for name in times if all(column.name != name for column in dropped)]
+    return Roles(features, label, group, times, names, test_group, [*series.values()], clock)
 
 
 def _features(columns: list[Column], notes: Notes) -> list[str]:
@@ -77,9 +99,17 @@ def _features(columns: list[Column], notes: Notes) -> list[str]:
     return [column.name for column in features]
 
 
-def prediction_roles(columns: list[Column], file: str, schema: Schema) -> Roles:
-    features = _matching(columns, file, schema)
-    return Roles(features, categorical=list(compress(features, schema.categories)))
+def prediction_roles(columns: list[Column], spec: ReadSpec, schema: Schema) -> Roles:
+    series, clock = [], []
+    if schema.front_end or schema.detector:
+        series = [find_column(name, columns, spec.name).name for name in spec.columns]
+        dropped = [find_column(name, columns, spec.name) for name in spec.options.drop]
+        clock = [column.name for column in columns if column.is_time and column not in dropped]
+    rest = [c for c in columns if c.name not in series or c.name in schema.features]
+    features = _matching(rest, spec.name, schema)
+    categorical = list(compress(features, schema.categories))
+    clock = [name for name in clock if name not in features]
+    return Roles(features, categorical=categorical, series=series, clock=clock)
 
 
 def _matching(columns: list[Column], file: str, schema: Schema) -> list[str]:

@@ -65,7 +65,7 @@ def _reading(sheets: list[Sheet], spec: ReadSpec, notes: Notes) -> Reading:
         notes.say(doubt)
     columns = _columns(sheets, spec.name)
     if spec.schema:
-        roles = prediction_roles(columns, spec.name, spec.schema)
+        roles = prediction_roles(columns, spec, spec.schema)
     else:
         roles = training_roles(columns, spec, partial(_scan, sheets), notes)
     label = roles.label
@@ -78,6 +78,7 @@ def _reading(sheets: list[Sheet], spec: ReadSpec, notes: Notes) -> Reading:
         label=label.name if label else "label",
         label_named=bool(label and label.named),
         label_given=bool(spec.options.label or spec.options.class_source),
+        task=spec.task,
         timed=bool(roles.times) or any(sheet.stamped for sheet in sheets),
     )
     places = [place for place, name in enumerate(roles.features) if name in roles.categorical]

@@ -17,7 +17,7 @@ from edgefed_common.wording import quoted
 
 _DATA_FILES = [
     re.compile(rf"\.({suffixes})([.-][\d_-]+)?(\.gz)?$", re.I)
-    for suffixes in ("csv|tsv|log|arff|xlsx|parquet|npz", "txt|jsonl|ndjson|json")
+    for suffixes in ("csv|tsv|log|arff|xlsx|parquet|npz|wav", "txt|jsonl|ndjson|json")
 ]
 """The second kind counts only without the first, beside which it is mostly notes and settings."""
 _NUMBER = re.compile(r"\d{1,18}", re.ASCII)
@@ -29,13 +29,16 @@ _YEAR_2000_S = 946_684_800
 """A clock that shows less was never set."""
 
 
-def find_files(path: Path, options: DataOptions, notes: Notes) -> list[Path]:
-    """A file, a folder's data files, or a pattern's matches, in the order of their names."""
+def find_files(path: Path, options: DataOptions, notes: Notes, nested: bool = False) -> list[Path]:
+    """A file, a folder's data files, or a pattern's matches, in the order of their names.
+
+    With `nested`, as where folders name the classes, a folder's files are in folders below it.
+    """
     path = path.expanduser()
     if path.is_file():
         return [path]
     if path.is_dir():
-        files = _in_folder(path, options.class_source == "folder", notes)
+        files = _in_folder(path, nested or options.class_source == "folder", notes)
     elif path.exists():
         raise InputError(f"{path} is not a plain file; save its rows to one first")
     elif glob.escape(str(path)) == str(path):
@@ -65,8 +68,8 @@ def _in_folder(folder: Path, nested: bool, notes: Notes) -> list[Path]:
         bool(folders) and not nested
     )
     raise InputError(
-        f"the folder {folder} has no CSV, TSV, log, text, JSON, xlsx, ARFF, Parquet or npz file; "
-        f"{hint}name other files with a pattern, such as 'logs/**/*.dat'"
+        f"the folder {folder} has no CSV, TSV, log, text, JSON, xlsx, ARFF, Parquet, npz or WAV "
+        f"file; {hint}name other files with a pattern, such as 'logs/**/*.dat'"
     )
 
 

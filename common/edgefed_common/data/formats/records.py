@@ -32,7 +32,7 @@ _UNREAD = {
     b"BZh9": "compressed with bzip2; unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
-    b"RIFF": "a sound or video file; save its samples as CSV",
+    b"RIFF": "a video or a picture, and no WAV file",
 }
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a]")
 _SNIFFED_LINES = 1000

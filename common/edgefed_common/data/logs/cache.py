@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FORMAT = 8
+_FORMAT = 9
 """Part of every key, so that another version's files are never opened, and age out.
 It changes whenever the same bytes may come to be read differently."""
 _KEPT_TABLES = 3
@@ -98,7 +98,8 @@ class Cache:
         layout = _layout(stored.outline)
         records = np.asarray(np.memmap(self._folder / f"{key}.rows", layout, "r"))
         arrays: dict[str, Any] = {name: records[name] for name in layout.names or ()}
-        positions = np.roll(np.arange(len(records), dtype=np.int32), -stored.oldest)
+        positions = np.arange(stored.oldest, stored.oldest + len(records), dtype=np.int32)
+        positions %= len(records)
         return Table(**vars(stored.outline), **arrays, positions=positions)
 
     def _store(self, key: str, reading: Reading, max_rows: int | None) -> _CachedTable:
@@ -154,9 +155,9 @@ class Cache:
 
 
 def _layout(outline: Outline) -> np.dtype[Any]:
-    return np.dtype(
-        [("x", "<f4", outline.shape), ("ordinals", "<i4"), ("y", "<i2"), ("places", "<i2")]
-    )
+    numbers = [("steps", "<f4"), ("ordinals", "<i4"), ("y", "<i2"), ("places", "<i2")]
+    targets = [("targets", "<f4")] * (outline.task != "classification")
+    return np.dtype([("x", "<f4", outline.shape), *targets, *numbers])
 
 
 def _discard(rows: Path) -> None:

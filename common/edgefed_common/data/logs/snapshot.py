@@ -21,6 +21,7 @@ from edgefed_common.data.reading import ReadSpec
 from edgefed_common.data.remarks import QuotingError, remark_of
 from edgefed_common.data.table import Table
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.task_names import TaskName
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,10 @@ class DataSource:
         options: DataOptions,
         cache: Path,
         cache_bytes: int = CACHE_BYTES,
+        task: TaskName = "classification",
     ) -> None:
         self._path = Path(path_or_glob)
-        self._spec = ReadSpec(self._path.name or str(self._path), options)
+        self._spec = ReadSpec(self._path.name or str(self._path), options, task=task)
         self._cache = Cache(cache, cache_bytes)
         self._lock = threading.Lock()
         self._current: dict[str, LocalData] = {}
