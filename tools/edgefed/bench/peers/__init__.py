@@ -30,6 +30,7 @@ def command(parts: tuple[str, ...], as_json: bool) -> None:
     from importlib.util import find_spec
 
     from edgefed.bench.epoch import compare_epochs
+    from edgefed.bench.peers.cases import TEN_MODELS
     from edgefed.bench.peers.contenders import DEVICES, SIMULATION, compare
     from edgefed.simulation.local_ray import check_ray
 
@@ -41,7 +42,7 @@ def command(parts: tuple[str, ...], as_json: bool) -> None:
     if "simulation" in parts:
         figures["simulation"] = compare(SIMULATION, ("round_ms",), _REPEATS)
     if "epochs" in parts:
-        figures |= compare_epochs()
+        figures |= compare_epochs(TEN_MODELS)
         if find_spec("torch") is None:
             figures["pytorch"] = "not measured; add it with `pip install torch`"
     show(figures, as_json)

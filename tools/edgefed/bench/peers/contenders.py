@@ -16,8 +16,8 @@ import numpy as np
 import tomli_w
 
 from edgefed import datasets
-from edgefed.bench.epoch import ONE_THREAD
 from edgefed.bench.instruments import Figures, Watch, take_turns, warm_bytecode
+from edgefed.bench.peers.cases import ONE_THREAD
 from edgefed.bench.peers.stock.task import StockTask
 from edgefed.local.fleet import EDGEFED, LocalFleet, free_ports
 from edgefed.local.processes import Processes, Tree

@@ -1,6 +1,7 @@
-"""One engine of the epoch benchmark. For each line it reads, it prints an epoch's CPU seconds."""
+"""One program of the epoch benchmark. For each line it reads, it prints an epoch's seconds."""
 
 import functools
+import json
 import math
 import sys
 import time
@@ -11,101 +12,95 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from edgefed.bench.epoch import CASES
-from edgefed_common.engine import Instructions, Labels, Positions
+from edgefed.bench.peers.cases import CASES, LEARNING_RATE, Case
+from edgefed_common.engine import Instructions, Labels, ResidentRows
 from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
-from edgefed_common.settings import Settings
 from edgefed_common.toolchain import Compiled
 
 _SGEMM_SIDE = 512
 _SGEMM_PRODUCTS = 4
+SGEMM_FLOPS = 2 * _SGEMM_SIDE**3 * _SGEMM_PRODUCTS
+
+Epoch = Callable[[], object]
 
 
-class EpochWork(NamedTuple):
-    settings: Settings
+class _Work(NamedTuple):
+    case: Case
     compiled: Compiled
     folder: Path
     x: Floats
     y: Labels
 
 
-class _Rows:
-    def __init__(self, work: EpochWork) -> None:
-        self._work = work
-
-    def __len__(self) -> int:
-        return len(self._work.y)
-
-    def take(self, positions: Positions) -> tuple[Floats, Labels]:
-        return self._work.x[positions], self._work.y[positions]
-
-
-def _plan(work: EpochWork) -> Callable[[], object]:
+def _plan(work: _Work, threads: int = 1) -> Epoch:
     from edgefed_common.litert import LiteRtEngine
 
-    engine = LiteRtEngine(Plan.from_bytes(work.compiled.plan))
-    weights = np.frombuffer(work.compiled.weights, np.float32)
-    instructions = Instructions(1, work.settings.first_learning_rate, seed=0)
-    return lambda: engine.train(weights, _Rows(work), instructions)
+    engine = LiteRtEngine(Plan.from_bytes(work.compiled.plan), threads)
+    weights, rows = np.frombuffer(work.compiled.weights, np.float32), ResidentRows(work.x, work.y)
+    return lambda: engine.train(weights, rows, Instructions(1, LEARNING_RATE, seed=0))
 
 
-def _keras(work: EpochWork, whole_epoch: bool = False) -> Callable[[], object]:
+def _keras(work: _Work, whole_epoch: bool = False, xla: bool = False) -> Epoch:
     import keras
 
-    path = work.folder / f"{whole_epoch}.keras"
+    path = work.folder / "measured.keras"
     path.write_bytes(work.compiled.keras)
-    model, settings = keras.saving.load_model(path), work.settings
-    optimizer = keras.optimizers.get(settings.optimizer)
-    optimizer.learning_rate = settings.first_learning_rate
-    steps = math.ceil(len(work.y) / settings.batch_size) if whole_epoch else 1
-    model.compile(optimizer, "sparse_categorical_crossentropy", steps_per_execution=steps)
-    return lambda: model.fit(work.x, work.y, batch_size=settings.batch_size, verbose=0)
+    model, batch_size = keras.saving.load_model(path), work.case.batch_size
+    model.compile(
+        keras.optimizers.SGD(LEARNING_RATE),
+        "sparse_categorical_crossentropy",
+        steps_per_execution=math.ceil(len(work.y) / batch_size) if whole_epoch else 1,
+        jit_compile=xla,
+    )
+    return lambda: model.fit(work.x, work.y, batch_size=batch_size, verbose=0)
 
 
-def _pytorch(work: EpochWork) -> Callable[[], object]:
+def _pytorch(work: _Work, channels_last: bool = False, compiled: bool = False) -> Epoch:
     from edgefed.bench.peers.torch_epoch import torch_epoch
 
-    trainable = int(Plan.from_bytes(work.compiled.plan).layout.trainable().sum())
-    return torch_epoch(work.settings, work.x, work.y, trainable)
+    tensors = Plan.from_bytes(work.compiled.plan).layout.tensors
+    weights = sum(tensor.size for tensor in tensors if len(tensor.shape) > 1)
+    channels_last &= len(work.case.shape) == 3
+    return torch_epoch(
+        work.case, work.x, work.y, weights, channels_last=channels_last, compiled=compiled
+    )
 
 
-def _sgemm(work: EpochWork) -> Callable[[], object]:
+def _sgemm(work: _Work) -> Epoch:
     a, b, product = np.ones((3, _SGEMM_SIDE, _SGEMM_SIDE), np.float32)
     return lambda: [np.matmul(a, b, out=product) for _ in range(_SGEMM_PRODUCTS)]
 
 
-_ENGINES: dict[str, Callable[[EpochWork], Callable[[], object]]] = {
+_ENGINES: dict[str, Callable[[_Work], Epoch]] = {
     "plan": _plan,
+    "plan_on_two_threads": functools.partial(_plan, threads=2),
     "keras": _keras,
     "keras_steps_per_execution": functools.partial(_keras, whole_epoch=True),
+    "keras_xla": functools.partial(_keras, whole_epoch=True, xla=True),
     "pytorch": _pytorch,
+    "pytorch_channels_last": functools.partial(_pytorch, channels_last=True),
+    "pytorch_compile": functools.partial(_pytorch, channels_last=True, compiled=True),
     "sgemm": _sgemm,
 }
 
 
-@functools.lru_cache(maxsize=1)
-def _epoch(engine: str, path: Path) -> Callable[[], object]:
-    settings, schema, rows = CASES[path.name]
-    random = np.random.default_rng(0)
-    x = random.standard_normal((rows, *schema.shape), np.float32)
-    y = random.integers(len(schema.classes), size=rows, dtype=np.int32)
-    compiled = msgspec.msgpack.decode(path.read_bytes(), type=Compiled)
-    return _ENGINES[engine](EpochWork(settings, compiled, path.parent, x, y))
+@functools.lru_cache(maxsize=3)
+def _epoch(engine: str, path: Path) -> Epoch:
+    case, compiled = CASES[path.name], msgspec.msgpack.decode(path.read_bytes(), type=Compiled)
+    return _ENGINES[engine](_Work(case, compiled, path.parent, *case.generated(case.rows)))
 
 
-def main(engine: str) -> None:
+def main() -> None:
     for line in sys.stdin:
-        flops, path = line.rstrip("\n").split(" ", 1)
+        engine, path = line.rstrip("\n").split(" ", 1)
         epoch = _epoch(engine, Path(path))
-        start = time.process_time()
+        cpu_start, start = time.process_time(), time.perf_counter()
         epoch()
-        cpu_s = time.process_time() - start
-        if engine == "sgemm":
-            cpu_s *= int(flops) / (2 * _SGEMM_SIDE**3 * _SGEMM_PRODUCTS)
-        print(cpu_s, flush=True)
+        seconds = [time.process_time() - cpu_start, time.perf_counter() - start]
+        print(json.dumps(seconds), flush=True)
 
 
 if __name__ == "__main__":
     sys.excepthook = lambda kind, error, trace: print(repr(error), flush=True)
-    main(sys.argv[1])
+    main()
