@@ -16,7 +16,8 @@ Targets = NDArray[Any]
 Positions = NDArray[np.intp]
 """Not int64, which NumPy refuses as indices for `take`, `bincount` and `repeat` on a 32-bit Pi."""
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS, _LEAST_CHUNK_ROWS = 2048, 16
+_CHUNK_VALUES = 1_000_000
 _CALIBRATION_ROWS = 256
 
 
@@ -62,6 +63,10 @@ def part_of(rows: Rows, start: int, stop: int) -> Rows:
 
 
 def chunks(rows: Rows, size: int = _CHUNK_ROWS) -> Iterator[tuple[Floats, Targets]]:
+    """Each has at most this many rows, and fewer if the rows are large."""
+    row_values = rows.take(np.arange(1))[0].size if len(rows) > _LEAST_CHUNK_ROWS else 0
+    while size > _LEAST_CHUNK_ROWS and size * row_values > _CHUNK_VALUES:
+        size //= 2
     for start in range(0, len(rows), size):
         yield rows.take(np.arange(start, min(start + size, len(rows))))
 

@@ -43,6 +43,13 @@ class Tracker:
         return self._loss * self._batch_size / max(self._seen, 1)
 
 
+def chunk_rows(plan: Plan) -> int:
+    unit = plan.batch_size * max(plan.train, default=1)
+    masks = sum(math.prod(dropout.shape) for dropout in plan.dropouts)
+    row_values = math.prod(plan.row_shape) + plan.classes + masks
+    return unit * max(_CHUNK_VALUES // (unit * row_values), 1)
+
+
 def epoch_chunks(
     plan: Plan, rows: Rows, instructions: Instructions, epoch: int
 ) -> Iterator[Batches]:
@@ -50,11 +57,9 @@ def epoch_chunks(
     order = random.permutation(np.arange(len(rows), dtype=np.uint32))
     sizes = [math.prod(dropout.shape) for dropout in plan.dropouts]
     rates = np.repeat(np.array([dropout.rate for dropout in plan.dropouts], np.float32), sizes)
-    unit = plan.batch_size * max(plan.train, default=1)
-    row_values = math.prod(plan.row_shape) + plan.classes + rates.size
-    chunk_rows = unit * max(_CHUNK_VALUES // (unit * row_values), 1)
-    for start in range(0, len(rows), chunk_rows):
-        x, labels = rows.take(order[start : start + chunk_rows].astype(np.intp))
+    count = chunk_rows(plan)
+    for start in range(0, len(rows), count):
+        x, labels = rows.take(order[start : start + count].astype(np.intp))
         row_weights = np.full(len(labels), 1 / plan.batch_size, np.float32)
         if instructions.class_weights is not None:
             row_weights *= np.array(instructions.class_weights, np.float32)[labels]

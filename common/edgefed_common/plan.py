@@ -46,6 +46,8 @@ class Plan(msgspec.Struct, frozen=True):
     unsupported: tuple[str, ...] = ()
     """The layers that no plan can train. If there are any, only the Keras engine trains."""
     loss: str = "cross_entropy"
+    graph_bytes: int = 0
+    """The memory that LiteRT takes for all the graphs together. 0 if it is not known."""
 
     def to_bytes(self) -> bytes:
         return _HEADER.pack(_MAGIC, _VERSION) + zlib.compress(msgspec.msgpack.encode(self))

@@ -12,6 +12,8 @@ from edgefed_common.settings import Optimizer
 from edgefed_models import layers
 from edgefed_models.architecture import Architecture, Blueprint
 from edgefed_models.graph.gradients import gradients
+from edgefed_models.graph.memory import graph_bytes
+from edgefed_models.graph.schedule import scheduled
 from edgefed_models.graph.symbol import (
     Symbol,
     ancestors,
@@ -21,6 +23,7 @@ from edgefed_models.graph.symbol import (
     sign,
 )
 from edgefed_models.graph.writer import write
+from edgefed_models.layers import tiling
 from edgefed_models.losses import LOSSES
 from edgefed_models.optimizers import OPTIMIZERS, Slots
 
@@ -30,12 +33,18 @@ _CHAINED_STEPS = 8
 _SMALL_STEP_VALUES = 2_000_000
 _SMALL_STEP_OPERATORS = 300
 
-_EVALUATION_ROWS = range(16, 129)
+# Each tile repeats the model's operators, and LiteRT keeps 3 KB for each.
+_MOST_OPERATORS = 16_000
+_LEAST_LAYER_OPERATORS = 12
+"""Tiles that would be too many even at this rate are not tried."""
+
+_EVALUATION_ROWS = range(4, 129)
 _EVALUATION_VALUES = 150_000
 
 
 def compile_plan(blueprint: Blueprint, optimizer: Optimizer, batch_size: int) -> Plan:
     architecture = blueprint.architecture
+    evaluation = {} if blueprint.converted else _evaluation(architecture)
     plan = Plan(
         layout=architecture.layout,
         row_shape=architecture.input_shape,
@@ -43,29 +52,53 @@ def compile_plan(blueprint: Blueprint, optimizer: Optimizer, batch_size: int) ->
         loss=architecture.loss,
         optimizer=optimizer,
         batch_size=batch_size,
-        evaluate=blueprint.converted or _evaluation_graph(architecture),
+        evaluate=blueprint.converted or write(evaluation),
         unsupported=layers.unsupported(architecture, training=True),
     )
     if plan.unsupported:
         return plan
-    single = _Steps(architecture, optimizer, batch_size, 1)
-    graphs = {1: write(single.outputs())}
-    tensors = ancestors(single.outputs().values())
+    single, outputs = _single_step(architecture, optimizer, batch_size)
+    graphs, tensors = {1: outputs}, ancestors(outputs.values())
     if len(tensors) < _SMALL_STEP_OPERATORS and sum(t.size for t in tensors) < _SMALL_STEP_VALUES:
         chained = _Steps(architecture, optimizer, batch_size, _CHAINED_STEPS)
-        graphs[_CHAINED_STEPS] = write(chained.outputs())
-    return msgspec.structs.replace(plan, train=graphs, dropouts=single.dropouts)
+        graphs[_CHAINED_STEPS] = scheduled(chained.outputs(), batch_size)
+    return msgspec.structs.replace(
+        plan,
+        train={steps: write(graph) for steps, graph in graphs.items()},
+        dropouts=single.dropouts,
+        graph_bytes=sum(map(graph_bytes, [evaluation, *graphs.values()])),
+    )
 
 
 def compile_phases(
     architecture: Architecture, optimizer: Optimizer, batch_size: int
 ) -> dict[str, bytes]:
     """One training step, cut after each phase: each graph does all that the one before it does."""
-    step = _Steps(architecture, optimizer, batch_size, 1)
+    step, _ = _single_step(architecture, optimizer, batch_size)
     whole = step.outputs()
     cuts = [{"logits": step.logits[0]}, {"loss": whole["loss"]}]
     cuts += [{"loss": whole["loss"], "gradient": step.gradient}, whole]
-    return {phase: write(cut) for phase, cut in zip(PHASES, cuts, strict=True)}
+    return {
+        phase: write(scheduled(cut, batch_size)) for phase, cut in zip(PHASES, cuts, strict=True)
+    }
+
+
+def _single_step(
+    architecture: Architecture, optimizer: Optimizer, batch_size: int
+) -> tuple["_Steps", dict[str, Symbol]]:
+    """The step in as many tiles as a graph has room for, and its scheduled outputs."""
+    tile_values, tried = float(tiling.TILE_VALUES), []
+    while True:
+        rows = tiling.tile_rows(architecture, batch_size, tile_values)
+        calls = sum(math.ceil(batch_size / count) for count in rows)
+        untiled = min(rows) == batch_size
+        if untiled or (calls * _LEAST_LAYER_OPERATORS <= _MOST_OPERATORS and rows not in tried):
+            step = _Steps(architecture, optimizer, batch_size, 1, tile_values)
+            outputs = scheduled(step.outputs(), batch_size)
+            if untiled or len(ancestors(outputs.values())) <= _MOST_OPERATORS:
+                return step, outputs
+            tried.append(rows)
+        tile_values *= math.sqrt(2)
 
 
 def _unpacked(flat: Symbol, specs: Sequence[TensorSpec]) -> list[Symbol]:
@@ -80,14 +113,15 @@ def _packed(tensors: Sequence[Symbol]) -> Symbol:
     return concatenate([tensor.reshape(-1) for tensor in tensors], 0)
 
 
-def _evaluation_graph(architecture: Architecture) -> bytes:
+def _evaluation(architecture: Architecture) -> dict[str, Symbol]:
     weights = _unpacked(
         placeholder("weights", architecture.layout.size), architecture.layout.tensors
     )
     widest = max(math.prod(node.shape) for node in architecture.nodes)
     rows = min(max(_EVALUATION_VALUES // widest, _EVALUATION_ROWS[0]), _EVALUATION_ROWS[-1])
     x, loss = placeholder("x", rows, *architecture.input_shape), LOSSES[architecture.loss]
-    return write(loss.evaluation(loss.logits(layers.output(architecture, x, weights))))
+    outputs = loss.evaluation(loss.logits(layers.output(architecture, x, weights)))
+    return scheduled(outputs, rows)
 
 
 @dataclass
@@ -98,6 +132,7 @@ class _Steps:
     optimizer: Optimizer
     batch_size: int
     count: int
+    tile_values: float = math.inf
 
     def __post_init__(self) -> None:
         architecture, rows = self.architecture, self.batch_size * self.count
@@ -157,7 +192,7 @@ class _Steps:
         weights = [next(sources[spec.trainable]) for spec in architecture.layout.tensors]
         training = layers.Training(present, keep)
         loss = LOSSES[architecture.loss]
-        logits = loss.logits(layers.output(architecture, x, weights, training))
+        logits = loss.logits(layers.output(architecture, x, weights, training, self.tile_values))
         self.logits.append(logits)
 
         slopes = [(logits, loss.slope(logits, targets, row_weights)), *training.slopes]

@@ -8,7 +8,7 @@ from edgefed_common.layout import Floats
 from edgefed_common.litert.flatbuffer import TfliteFile
 from edgefed_models import layers
 from edgefed_models.architecture import Architecture
-from edgefed_models.graph.symbol import Symbol, ancestors, apply, constant, placeholder
+from edgefed_models.graph.symbol import MAX_JOINED, Symbol, ancestors, apply, constant, placeholder
 from edgefed_models.graph.writer import write
 from edgefed_models.layers.stencil import Stencil
 from edgefed_models.quantize import CHANNEL_AXES, INT8_OPERATORS
@@ -21,7 +21,7 @@ def float32_file(architecture: Architecture, weights: Floats) -> bytes:
     y = _fused(layers.output(architecture, placeholder("x", 1, *architecture.input_shape), tensors))
     # A microcontroller cannot run these, and the message that says so names their layer.
     floating = [t for t in ancestors([y]) if t.inputs and t.op not in INT8_OPERATORS]
-    return write({"y": y}, open_batch=True, named=floating)
+    return write({"y": y}, open_batch=True, named=floating, most_joined=MAX_JOINED)
 
 
 def float16_file(float32: bytes) -> bytes:

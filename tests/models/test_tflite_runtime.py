@@ -16,6 +16,8 @@ from tests.models.layer_cases import (
     SEQUENCE,
     TOKENS,
     VOCABULARY,
+    layer,
+    merge,
     model_of,
 )
 from tests.models.workbench import Built, random_rows
@@ -23,11 +25,15 @@ from tests.models.workbench import Built, random_rows
 pytestmark = [pytest.mark.xdist_group("tensorflow"), pytest.mark.slow]
 
 ON_THE_DEVICE = """
-import sys
+import sys, types
 import numpy as np
 from edgefed_common.engine import Instructions
-from edgefed_common.litert import LiteRtEngine, classify, tensor_ranges
+from edgefed_common.litert import LiteRtEngine, classify, runtime, tensor_ranges
 from edgefed_common.plan import Plan
+
+if sys.argv[3] == "builtin":  # The 32-bit build has no XNNPACK.
+    plain = runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    runtime.OpResolverType = types.SimpleNamespace(AUTO=plain, **{plain.name: plain})
 
 assert "tflite_runtime" in sys.modules and np.__version__.startswith("1.26")
 given = dict(np.load(sys.argv[1]))
@@ -87,8 +93,16 @@ def sliced_and_broadcast():
     return keras.Model(x, keras.layers.Average()([body(x), other(x)])), SEQUENCE, 0
 
 
+def in_tiles():
+    shape = (16, 16, 8)
+    deep = layer("DepthwiseConv2D", 3, padding="same")
+    residual = (layer("Conv2D", 16, 3, padding="same"), layer("BatchNormalization"), merge("Add"))
+    return model_of(shape, deep, *residual, layer("Conv2D", 4, 3, 2)), shape, 0
+
+
 @pytest.mark.parametrize(
-    "make", [lambda: ("bean-cnn", (16,), 0), sequence_layers, image_layers, sliced_and_broadcast]
+    "make",
+    [lambda: ("bean-cnn", (16,), 0), sequence_layers, image_layers, sliced_and_broadcast, in_tiles],
 )
 def test_the_old_runtime_trains_and_predicts_as_litert_does(old_python, make, tmp_path):
     model, shape, vocabulary = make()
@@ -99,20 +113,21 @@ def test_the_old_runtime_trains_and_predicts_as_litert_does(old_python, make, tm
         k: np.frombuffer(v, np.uint8) for k, v in (files | {"plan": built.compiled.plan}).items()
     }
     np.savez(tmp_path / "given.npz", x=rows.x, y=rows.y, weights=built.weights, **blobs)
-    finished = subprocess.run(
-        [old_python, "-c", ON_THE_DEVICE, tmp_path / "given.npz", tmp_path / "found.npz"],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "common")},
-        capture_output=True,
-        text=True,
-    )
-    assert (finished.returncode, finished.stderr) == (0, "")
-
     weights, _ = built.engine.train(built.weights, rows, Instructions(1, 0.001, 3, 0.01, 0.1))
-    with np.load(tmp_path / "found.npz") as found:
-        np.testing.assert_allclose(found["weights"], weights, atol=1e-4)
-        expected = built.engine.log_probabilities(weights, rows.x)
-        np.testing.assert_allclose(found["log_probabilities"], expected, atol=1e-3)
-        ranges = list(tensor_ranges(files["float32"], rows.x).values())
-        np.testing.assert_allclose(found["ranges"], ranges, atol=1e-3)
-        for name, content in files.items():
-            assert np.abs(found[name] - classify(content, rows.x)).mean() < 0.01
+    expected = built.engine.log_probabilities(weights, rows.x)
+    ranges = list(tensor_ranges(files["float32"], rows.x).values())
+    paths = (tmp_path / "given.npz", tmp_path / "found.npz")
+    for kernels in ("xnnpack", "builtin"):
+        finished = subprocess.run(
+            [old_python, "-c", ON_THE_DEVICE, *paths, kernels],
+            env=os.environ | {"PYTHONPATH": str(ROOT / "common")},
+            capture_output=True,
+            text=True,
+        )
+        assert (finished.returncode, finished.stderr) == (0, "")
+        with np.load(tmp_path / "found.npz") as found:
+            np.testing.assert_allclose(found["weights"], weights, atol=1e-4)
+            np.testing.assert_allclose(found["log_probabilities"], expected, atol=1e-3)
+            np.testing.assert_allclose(found["ranges"], ranges, atol=1e-3)
+            for name, content in files.items():
+                assert np.abs(found[name] - classify(content, rows.x)).mean() < 0.01

@@ -1,16 +1,40 @@
 """The engine that runs a plan."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from edgefed_common.engine import CancelledError, Instructions, Rows, to_the_end
-from edgefed_common.epoch import Batches, Tracker, epoch_chunks
+from edgefed_common.engine import CancelledError, Instructions, Positions, Rows, Targets, to_the_end
+from edgefed_common.epoch import Batches, Tracker, chunk_rows, epoch_chunks
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.litert.runtime import PlanGraph, padded
 from edgefed_common.plan import NEXT, Plan
 from edgefed_common.tasks import TARGETS
+
+_PIECE_VALUES = 65_536
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """Rows whose features go straight to a graph's input, in pieces that stay in the cache."""
+
+    rows: Rows
+    graph: PlanGraph
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, positions: Positions) -> tuple[Floats, Targets]:
+        x, targets = self.graph.view("x"), []
+        count = max(_PIECE_VALUES // x[0].size, 1)
+        for start in range(0, len(positions), count):
+            features, own = self.rows.take(positions[start : start + count])
+            x[start : start + len(own)] = features
+            targets.append(own)
+        x[len(positions) :] = 0
+        return np.empty((len(positions), 0), np.float32), np.concatenate(targets)
 
 
 class LiteRtEngine:
@@ -49,6 +73,8 @@ class LiteRtEngine:
             "weight_decay": instructions.weight_decay,
             "proximal_mu": instructions.proximal_mu,
         }
+        if chunk_rows(self._plan) == self._plan.batch_size:
+            rows = _Loaded(rows, self._graph(1))
         prepared: set[PlanGraph] = set()
         last = None
         tracker = Tracker(len(rows), self._plan.batch_size)
@@ -62,7 +88,7 @@ class LiteRtEngine:
             if cancelled():
                 raise CancelledError
             if graph not in prepared:
-                graph.put(dict.fromkeys(graph.input_shapes, 0.0) | settings)
+                graph.put(dict.fromkeys(graph.input_shapes.keys() - {"x"}, 0.0) | settings)
                 prepared.add(graph)
             if last:
                 graph.put(_carried(last))
@@ -90,13 +116,18 @@ class LiteRtEngine:
             result[start : start + size] = graph.view(*graph.output_names)[: len(part)]
         return result
 
+    def _graph(self, steps: int) -> PlanGraph:
+        if steps not in self._graphs:
+            self._graphs[steps] = PlanGraph(self._plan.train[steps], self._threads)
+        return self._graphs[steps]
+
     def _invocations(self, chunk: Batches) -> Iterator[tuple[PlanGraph, dict[str, Floats]]]:
         """Cut a chunk into as few invocations as the plan's graphs allow."""
         plan, count = self._plan, len(chunk.labels)
         rows = count + -count % plan.batch_size
         targets = TARGETS[plan.loss](chunk.labels, chunk.row_weights, plan.classes)
         inputs = {
-            "x": padded(chunk.x, rows),
+            **({"x": padded(chunk.x, rows)} if chunk.x.size else {}),
             "targets": padded(targets, rows),
             "present": padded(np.ones(count, np.float32), rows),
             "keep": padded(chunk.keep, rows),
@@ -104,9 +135,7 @@ class LiteRtEngine:
         start = 0
         for steps in sorted(plan.train, reverse=True):
             while (stop := start + steps * plan.batch_size) <= rows:
-                if steps not in self._graphs:
-                    self._graphs[steps] = PlanGraph(plan.train[steps], self._threads)
-                yield self._graphs[steps], {name: a[start:stop] for name, a in inputs.items()}
+                yield self._graph(steps), {name: a[start:stop] for name, a in inputs.items()}
                 start = stop
 
 

@@ -22,6 +22,10 @@ except (ImportError, OSError):  # It needs glibc 2.34, though its wheel's tag sa
 
     PACKAGE = "tflite-runtime"
 
+_MOST_OLD_XNNPACK_BYTES = 100_000
+"""The XNNPACK of tflite-runtime, which its 32-bit build lacks anyway, takes a plan in many pieces.
+The memory for those grows with the square of the graph's size."""
+
 _announcement = threading.Lock()
 _announced = threading.Event()
 
@@ -44,13 +48,15 @@ def _silence_announcement() -> Iterator[None]:
             os.close(nowhere)
 
 
-def open_interpreter(content: bytes, threads: int = 1, *, inspect: bool = False) -> Any:
+def open_interpreter(
+    content: bytes, threads: int = 1, *, inspect: bool = False, xnnpack: bool = True
+) -> Any:
     """With `inspect`, XNNPACK stays out and every tensor can be read after an invocation."""
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     return Interpreter(
         model_content=content,
         num_threads=threads,
-        experimental_op_resolver_type=plain if inspect else OpResolverType.AUTO,
+        experimental_op_resolver_type=OpResolverType.AUTO if xnnpack and not inspect else plain,
         experimental_preserve_all_tensors=inspect,
     )
 
@@ -64,8 +70,9 @@ class PlanGraph:
     """One of a plan's graphs, with its inputs and outputs by name. An input keeps its value."""
 
     def __init__(self, content: bytes, threads: int) -> None:
-        self._interpreter = open_interpreter(content, threads)
-        allocate(self._interpreter)
+        xnnpack = PACKAGE == "ai-edge-litert" or len(content) <= _MOST_OLD_XNNPACK_BYTES
+        self._interpreter = open_interpreter(content, threads, xnnpack=xnnpack)
+        allocate(self._interpreter, inspect=not xnnpack)
         inputs = self._interpreter.get_input_details()
         outputs = self._interpreter.get_output_details()
         self.input_shapes = {entry["name"]: tuple(entry["shape"].tolist()) for entry in inputs}
@@ -82,7 +89,7 @@ class PlanGraph:
         self._interpreter.invoke()
 
     def view(self, name: str) -> Floats:
-        """An output in the interpreter's own memory. Let go of it before the next `run`."""
+        """A tensor in the interpreter's own memory. Let go of it before the next `run`."""
         view: Floats = self._views[name]()
         return view
 

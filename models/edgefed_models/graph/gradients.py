@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edgefed_models.graph.cost import product_ns, transposition_ns
 from edgefed_models.graph.symbol import (
     Symbol,
     ancestors,
@@ -20,8 +21,11 @@ from edgefed_models.graph.symbol import (
     is_positive,
     matmul,
     sign,
-    total,
 )
+from edgefed_models.graph.tiles import marked
+
+_JOINED_SIZE = 2
+"""How many times a kernel's size the factors of one product for its gradient are together."""
 
 
 @dataclass
@@ -32,16 +36,41 @@ class _Parts:
     slices: dict[int, list[tuple[int, Symbol]]] = field(default_factory=lambda: defaultdict(list))
     """By axis: where each slice starts, and its gradient."""
     products: list[tuple[Symbol, Symbol]] = field(default_factory=list)
-    """Pairs (x, g) that each stand for xᵀg. A recurrent kernel has one for each time step."""
+    """Pairs (g, x) that each stand for gxᵀ. A recurrent kernel has one for each time step."""
+
+    flipped: list[Symbol] = field(default_factory=list)
+    """Terms that are transposed."""
+
+    def add_product(self, g: Symbol, x: Symbol) -> None:
+        """Short products are joined, until adding one up costs little beside computing it."""
+        self.products.append((g, x))
+        if len(self.products) * (g.size + x.size) >= g.shape[0] * x.shape[0] * _JOINED_SIZE:
+            self._multiply()
+
+    def _multiply(self) -> None:
+        if len(self.products) > 2:
+            g, x = (concatenate(side, 1) for side in zip(*self.products, strict=True))
+            self.products = [(g, x)]
+        for g, x in self.products:
+            (rows, inner), columns = g.shape, x.shape[0]
+            if product_ns(columns, inner, rows) < product_ns(rows, inner, columns):
+                self.flipped.append(matmul(x, g, transposed=True))
+            else:
+                self.whole.append(matmul(g, x, transposed=True))
+        self.products = []
 
     def combined(self, of: Symbol) -> Symbol:
+        self._multiply()
         terms = list(self.whole)
+        if self.flipped:
+            terms.append(_total(self.flipped).transpose(1, 0))
         for axis, pieces in self.slices.items():
             terms += _placed(pieces, axis, of.shape[axis])
-        if self.products:
-            x, g = (concatenate(side, 0) for side in zip(*self.products, strict=True))
-            terms.append(_transposed_product(x, g))
-        return total(terms)
+        return _total(terms)
+
+
+def _total(terms: list[Symbol]) -> Symbol:
+    return terms[0] if len(terms) == 1 else apply("total", terms, terms[0].shape)
 
 
 def _placed(pieces: list[tuple[int, Symbol]], axis: int, length: int) -> list[Symbol]:
@@ -58,8 +87,10 @@ def _placed(pieces: list[tuple[int, Symbol]], axis: int, length: int) -> list[Sy
 
 
 def _transposed_product(x: Symbol, g: Symbol) -> Symbol:
-    """xᵀg, in the way that transposes fewer elements."""
-    if x.size <= g.size + x.shape[1] * g.shape[1]:
+    """xᵀg, or the transpose of gᵀx if that is faster."""
+    (inner, rows), columns = x.shape, g.shape[1]
+    direct = transposition_ns(x.size) + product_ns(rows, inner, columns)
+    if direct <= transposition_ns(g.size + rows * columns) + product_ns(columns, inner, rows):
         return matmul(x.transpose(1, 0), g)
     return matmul(g.transpose(1, 0), x).transpose(1, 0)
 
@@ -146,16 +177,17 @@ _RULES: dict[str, Callable[..., list[Symbol]]] = {
     "PAD": _pad,
     "CONCATENATION": _concatenation,
     "GATHER": _gather,
+    "kept": lambda y, g, x: [g],
+    "tile": lambda y, g, x: [marked(g, y.options["after"], y.options["before"])],
 }
 
 
 def gradients(seeds: Sequence[tuple[Symbol, Symbol]], sources: Sequence[Symbol]) -> list[Symbol]:
     """The loss's gradient for each source, given pairs of an output and the gradient for it."""
     wanted = set(sources)
-    oldest = min(source.serial for source in sources)
     affected = dict.fromkeys(sources)
-    for tensor in ancestors(output for output, _ in seeds):
-        if tensor.serial > oldest and any(source in affected for source in tensor.inputs):
+    for tensor in ancestors((output for output, _ in seeds), sources):
+        if any(source in affected for source in tensor.inputs):
             affected[tensor] = None
     parts: dict[Symbol, _Parts] = defaultdict(_Parts)
     for output, seed in seeds:
@@ -167,9 +199,21 @@ def gradients(seeds: Sequence[tuple[Symbol, Symbol]], sources: Sequence[Symbol])
         if y.op == "SLICE":
             parts[y.inputs[0]].slices[y.options["axis"]].append((y.options["start"], g))
         elif y.op == "BATCH_MATMUL":
-            x, kernel = y.inputs
-            parts[x].whole.append(matmul(g, kernel, transposed=True))
-            parts[kernel].products.append((x, g))
+            left, right = y.inputs
+            if not y.options.get("kernel_first"):
+                parts[left].whole.append(matmul(g, right, transposed=True))
+                parts[right].whole.append(_transposed_product(left, g))
+                continue
+            # A recurrent kernel. Of what is stacked on its right, only some needs a gradient.
+            stacked = right.op == "CONCATENATION" and right.options["axis"] == 0
+            start = 0
+            for piece in right.inputs if stacked else [right]:
+                rows = left.transpose(1, 0).slice(0, start, start := start + piece.shape[0])
+                parts[piece].whole.append(matmul(rows, g))
+            parts[left].add_product(g, right)
+        elif y.op == "ruled":
+            for x, part in zip(y.inputs[1:], y.options["rule"](g), strict=True):
+                parts[x].whole.append(part)
         else:
             for x, part in zip(y.inputs, _RULES[y.op](y, g, *y.inputs), strict=False):
                 parts[x].whole.append(part)

@@ -1,4 +1,8 @@
-"""A symbolic tensor and the operations on it. An operation is named as its LiteRT operator."""
+"""A symbolic tensor and the operations on it.
+
+An operation is named as its LiteRT operator. One with a name in lower case has none, and the
+schedule replaces it.
+"""
 
 import itertools
 import math
@@ -14,6 +18,7 @@ _serial = itertools.count()
 
 MAX_JOINED = 10
 """The most that TensorFlow Lite Micro concatenates at once."""
+_SMALL_CONSTANT = 4096
 
 _FOLDS: dict[str, Callable[..., Any]] = {
     "ADD": np.add,
@@ -87,6 +92,8 @@ class Symbol:
         moved = [axis for axis in order if self.shape[axis] > 1]
         if moved == sorted(moved):
             return self.reshape(*shape)
+        if self.op == "TRANSPOSE" and self.options["order"] == order == (1, 0):
+            return self.inputs[0]
         return apply("TRANSPOSE", [self], shape, order=order)
 
     def slice(self, axis: int, start: int, stop: int) -> "Symbol":
@@ -133,9 +140,15 @@ def constant(value: ArrayLike) -> Symbol:
     return Symbol("constant", [], array.shape, value=array)
 
 
+def _identity(tensor: Symbol) -> object:
+    """Small constants are the same if their values are."""
+    small = tensor.is_constant and tensor.size <= _SMALL_CONSTANT
+    return (tensor.shape, tensor.value.tobytes()) if small else tensor.serial
+
+
 def apply(op: str, inputs: Sequence[Symbol], shape: Shape, **options: Any) -> Symbol:
     """Add an operation, unless its result is known now or has been asked for before."""
-    key = (op, shape, *(tensor.serial for tensor in inputs), *options.items())
+    key = (op, shape, *map(_identity, inputs), *options.items())
     known = inputs[0].derived
     if key not in known:
         if op in _FOLDS and all(tensor.is_constant for tensor in inputs):
@@ -163,9 +176,6 @@ def is_positive(x: Symbol) -> Symbol:
 def concatenate(parts: Sequence[Symbol], axis: int) -> Symbol:
     if len(parts) == 1:
         return parts[0]
-    if len(parts) > MAX_JOINED:
-        starts = range(0, len(parts), MAX_JOINED)
-        return concatenate([concatenate(parts[i : i + MAX_JOINED], axis) for i in starts], axis)
     axis %= len(parts[0].shape)
     shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     return apply("CONCATENATION", parts, shape, axis=axis)
@@ -176,16 +186,21 @@ def total(terms: Iterable[Symbol]) -> Symbol:
     return sum(rest, first)
 
 
+def ruled(y: Symbol, sources: Sequence[Symbol], rule: Callable[[Symbol], list[Symbol]]) -> Symbol:
+    """y, with a rule from its gradient to its sources' that is faster than going step by step."""
+    return Symbol("ruled", [y, *sources], y.shape, rule=rule)
+
+
 def matmul(left: Symbol, right: Symbol, transposed: bool = False) -> Symbol:
     """The product of two matrices. With `transposed`, `right` holds the second one's transpose."""
     shape = (left.shape[0], right.shape[0 if transposed else 1])
     return apply("BATCH_MATMUL", [left, right], shape, transposed=transposed)
 
 
-def ancestors(outputs: Iterable[Symbol]) -> list[Symbol]:
+def ancestors(outputs: Iterable[Symbol], back_to: Iterable[Symbol] = ()) -> list[Symbol]:
     """The outputs and all that they depend on, each after its inputs."""
     pending = list(outputs)
-    found = set(pending)
+    found = {*pending, *back_to}
     while pending:
         for source in pending.pop().inputs:
             if source not in found:

@@ -2,12 +2,14 @@
 
 With constant weights they become the operators that inference runtimes expect. With weights that
 are inputs, they become matrix products and slices, which XNNPACK runs and which have gradients.
+In a large model's training step, each layer is written out once for each tile of the batch.
 """
 
 import math
 
 from edgefed_models.architecture import Architecture, Node
 from edgefed_models.graph.symbol import Symbol, constant, placeholder
+from edgefed_models.graph.tiles import Tiles, spans_of
 from edgefed_models.layers import (
     activations,
     arithmetic,
@@ -19,6 +21,7 @@ from edgefed_models.layers import (
     spatial,
 )
 from edgefed_models.layers.call import Call, Lowering, Training, UnsupportedError
+from edgefed_models.layers.tiling import tile_rows
 
 __all__ = ["LAYERS", "Training", "output", "unsupported"]
 
@@ -29,14 +32,38 @@ LAYERS: dict[str, Lowering] = {
 
 
 def output(
-    architecture: Architecture, x: Symbol, weights: list[Symbol], training: Training | None = None
+    architecture: Architecture,
+    x: Symbol,
+    weights: list[Symbol],
+    training: Training | None = None,
+    tile_values: float = math.inf,
 ) -> Symbol:
-    values = [x]
-    for node in architecture.nodes:
-        inputs = [values[index] for index in node.inputs]
-        values.append(_lower(node, inputs, [weights[index] for index in node.weights], training))
-        _attribute(values[-1], node.name)
-    return values[-1]
+    values, trained = [Tiles.of(x)], [False]
+    sizes = tile_rows(architecture, x.shape[0], tile_values)
+    for node, rows in zip(architecture.nodes, sizes, strict=True):
+        own = [weights[index] for index in node.weights]
+        passes = training is not None and any(trained[index] for index in node.inputs)
+        spans = spans_of(x.shape[0], rows)
+        calls = [
+            Call(
+                node,
+                node.config,
+                [values[i].at(span) for i in node.inputs],
+                own,
+                training,
+                span,
+                len(spans),
+                passes,
+            )
+            for span in spans
+        ]
+        values.append(_lower(node, calls))
+        trained.append(
+            passes or any(architecture.layout.tensors[i].trainable for i in node.weights)
+        )
+        for part in values[-1].parts.values():
+            _attribute(part, node.name)
+    return values[-1].whole
 
 
 def _attribute(result: Symbol, layer: str) -> None:
@@ -56,22 +83,23 @@ def unsupported(architecture: Architecture, *, training: bool) -> tuple[str, ...
     for node in architecture.nodes:
         inputs = [placeholder("x", 2, *shapes[index]) for index in node.inputs]
         weights = [placeholder("weights", *tensors[index].shape) for index in node.weights]
+        step = Training(constant([1, 1])) if training else None
         try:
-            _lower(node, inputs, weights, Training(constant([1, 1])) if training else None)
+            _lower(node, [Call(node, node.config, inputs, weights, step, (0, 2))])
         except UnsupportedError as error:
             found.append(f"{node.name} ({node.kind}{f' with {error}' if error.args else ''})")
     return tuple(dict.fromkeys(found))
 
 
-def _lower(
-    node: Node, inputs: list[Symbol], weights: list[Symbol], training: Training | None
-) -> Symbol:
+def _lower(node: Node, calls: list[Call]) -> Tiles:
     if node.kind not in LAYERS:
         raise UnsupportedError
     if node.obstacle:
         raise UnsupportedError(node.obstacle)
-    result = LAYERS[node.kind](Call(node, node.config, inputs, weights, training))
-    shape = (inputs[0].shape[0], *node.shape)
-    if result.size != math.prod(shape):
-        raise UnsupportedError("a result that mixes the rows of a batch")
-    return result.reshape(*shape)
+    parts = {}
+    for call, result in zip(calls, LAYERS[node.kind](calls), strict=True):
+        shape = (call.x.shape[0], *node.shape)
+        if result.size != math.prod(shape):
+            raise UnsupportedError("a result that mixes the rows of a batch")
+        parts[call.span] = result.reshape(*shape)
+    return Tiles(parts)

@@ -24,6 +24,13 @@ def bias_of(call: Call) -> Symbol | None:
     return call.weights[-1] if call.config["use_bias"] else None
 
 
+def without_bias(x: Symbol) -> tuple[Symbol, Symbol | None]:
+    """x before a number was added to each of its channels, and those numbers, if it came so."""
+    if x.op == "ADD" and x.inputs[0].shape == x.shape and x.inputs[1].shape == x.shape[-1:]:
+        return x.inputs[0], x.inputs[1]
+    return x, None
+
+
 def _dense(call: Call) -> Symbol:
     return activate(affine(call.x, call.weights[0], bias_of(call)), call.config["activation"])
 
@@ -40,11 +47,13 @@ def _dropout(call: Call) -> Symbol:
     shape = x.shape[1:]
     if call.node.kind.startswith("Spatial"):
         shape = (*[1] * (len(shape) - 1), shape[-1])
-    start = sum(math.prod(earlier.shape) for earlier in training.dropouts)
-    training.dropouts.append(Dropout(call.node.name, shape, call.config["rate"]))
+    if call.span[0] == 0:
+        training.dropouts.append(Dropout(call.node.name, shape, call.config["rate"]))
     if not training.keep:
         return x
-    return x * training.keep.slice(1, start, start + math.prod(shape)).reshape(-1, *shape)
+    start = sum(math.prod(earlier.shape) for earlier in training.dropouts[:-1])
+    mask = training.keep.slice(1, start, start + math.prod(shape))
+    return x * call.own_rows(mask).reshape(-1, *shape)
 
 
 def _activity_regularization(call: Call) -> Symbol:

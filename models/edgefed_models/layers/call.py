@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from edgefed_common.plan import Dropout
 from edgefed_models.architecture import Node
 from edgefed_models.graph.symbol import Symbol, sign
+from edgefed_models.graph.tiles import Span, Tiles
 from edgefed_models.layers.options import refused_option
 
 
@@ -31,15 +32,24 @@ class Training:
 
 @dataclass
 class Call:
+    """A layer's work on one tile of the batch."""
+
     node: Node
     config: dict[str, Any]
     inputs: list[Symbol]
     weights: list[Symbol]
     training: Training | None
+    span: Span
+    tiles: int = 1
+    passes_gradient: bool = False
+    """Whether a layer before this one is trained."""
 
     @property
     def x(self) -> Symbol:
         return self.inputs[0]
+
+    def own_rows(self, batch: Symbol) -> Symbol:
+        return Tiles.of(batch).at(self.span)
 
     def check_options(self, honoured: str) -> None:
         if option := refused_option(self.config, honoured.split(), bool(self.training)):
@@ -58,7 +68,8 @@ class Call:
         if not self.training:
             return
         present = self.training.present.reshape(-1, 1)
-        share, rows = present / present.sum(0), output.reshape(present.size, -1)
+        share = self.own_rows(present / present.sum(0))
+        rows = output.reshape(share.size, -1)
         if l1 := penalty.get("l1"):
             self.training.slopes.append((rows, sign(rows) * (share * l1)))
         if l2 := penalty.get("l2"):
@@ -71,9 +82,12 @@ class Lowering(NamedTuple):
     function: Callable[[Call], Symbol]
     honoured: str = ""
     """The options that the function follows, or that the shapes of its tensors already show."""
+    across_tiles: Callable[[list[Call]], list[Symbol] | None] = lambda calls: None
+    """For a layer that mixes the rows of a batch: all tiles' results, if this call of it does."""
 
-    def __call__(self, call: Call) -> Symbol:
-        call.check_options(self.honoured)
-        output = self.function(call)
-        call.penalize_activity(output)
-        return output
+    def __call__(self, calls: list[Call]) -> list[Symbol]:
+        calls[0].check_options(self.honoured)
+        outputs = self.across_tiles(calls) or [self.function(call) for call in calls]
+        for call, output in zip(calls, outputs, strict=True):
+            call.penalize_activity(output)
+        return outputs

@@ -4,15 +4,15 @@ import functools
 
 import numpy as np
 
-from edgefed_models.graph.symbol import Symbol, binary, concatenate, constant, resized, total
+from edgefed_models.graph.symbol import Symbol, binary, constant, resized, total
 from edgefed_models.layers.activations import activate
-from edgefed_models.layers.basic import affine, bias_of
+from edgefed_models.layers.basic import bias_of, without_bias
 from edgefed_models.layers.call import Call, Lowering
+from edgefed_models.layers.convolutions import Use, convolved
+from edgefed_models.layers.depthwise import convolved_by_channel
 from edgefed_models.layers.stencil import Stencil
 
 _BELOW_ALL = -1e30
-_FEW_FILTERS = 12
-_GROUP_FILTERS = 48
 
 
 def _window(call: Call) -> Stencil:
@@ -22,43 +22,16 @@ def _window(call: Call) -> Stencil:
     return Stencil(size, tuple(config["strides"]), dilation, config["padding"])
 
 
-def _convolve(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None) -> Symbol:
+def _convolve(call: Call, x: Symbol, window: Stencil, kernel: Symbol) -> Symbol:
+    bias = bias_of(call)
     if kernel.is_constant:
         filters = kernel.shape[-1]
         kernel = kernel.reshape(-1, *kernel.shape[-3:]).transpose(3, 0, 1, 2)
         return window.native("CONV_2D", x, [kernel, bias or constant(np.zeros(filters))], filters)
-    channels, filters = kernel.shape[-2:]
-    if len(window.size) == 1 and window.strides == (1,) and 2 * filters <= channels:
-        return _convolve_then_shift(x, window, kernel, bias)
-    places = window.places(x.shape[-2], len(window.size))
-    groups = [n for n in range(2, _GROUP_FILTERS // filters + 1) if places % n == 0]
-    if groups and filters <= _FEW_FILTERS and window.dilation[-1] == 1:
-        return _convolve_in_groups(x, window, kernel, bias, groups[-1])
-    return affine(window.patches(x), kernel, bias)
-
-
-def _convolve_then_shift(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None) -> Symbol:
-    """With fewer filters than channels, the products take less copying than the patches would."""
-    products = affine(x, kernel.transpose(1, 0, 2), None).split(1, window.size[0])
-    by_offset = (product.reshape(*x.shape[:-1], -1) for product in products)
-    y = total(window.taps(product, 1)[offset] for offset, product in enumerate(by_offset))
+    trains = bool(call.training and call.config.get("trainable", True))
+    passes = call.passes_gradient or (trains and x is not call.x)
+    y = convolved(x, window, kernel, Use(passes, trains, call.tiles))
     return y + bias if bias else y
-
-
-def _convolve_in_groups(
-    x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None, group: int
-) -> Symbol:
-    """Compute neighbouring places at once, with shifted copies of the kernel as further filters.
-
-    A few filters cannot fill a vector register. This does more arithmetic, in less time.
-    """
-    for axis in window.axes:
-        x = x.pad(axis, *window.margins(x.shape[axis], axis))
-    stride, axis = window.strides[-1], len(window.size) - 1
-    shifted = [kernel.pad(axis, at * stride, (group - 1 - at) * stride) for at in range(group)]
-    size, strides = shifted[0].shape[:-2], (*window.strides[:-1], group * stride)
-    patches = Stencil(size, strides, window.dilation, "valid").patches(x)
-    return affine(patches, concatenate(shifted, -1), bias and concatenate([bias] * group, 0))
 
 
 def _convolve_channels(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol | None) -> Symbol:
@@ -70,17 +43,12 @@ def _convolve_channels(x: Symbol, window: Stencil, kernel: Symbol, bias: Symbol 
             bias or constant(np.zeros(filters)),
         ]
         return window.native("DEPTHWISE_CONV_2D", x, constants, filters)
-    taps = [x]
-    for axis in reversed(window.axes):
-        taps = [tap for outer in taps for tap in window.taps(outer, axis)]
-    factors = kernel.reshape(-1, channels, multiplier).split(0, len(taps))
-    products = (t.reshape(-1, channels, 1) * f for t, f in zip(taps, factors, strict=True))
-    y = total(products).reshape(*taps[0].shape[:-1], filters)
+    y = convolved_by_channel(x, window, kernel)
     return y + bias if bias else y
 
 
 def _convolution(call: Call) -> Symbol:
-    y = _convolve(call.x, _window(call), call.weights[0], bias_of(call))
+    y = _convolve(call, call.x, _window(call), call.weights[0])
     return activate(y, call.config["activation"])
 
 
@@ -92,7 +60,7 @@ def _depthwise(call: Call) -> Symbol:
 def _separable(call: Call) -> Symbol:
     y = _convolve_channels(call.x, _window(call), call.weights[0], None)
     ones = (1,) * (len(y.shape) - 2)
-    y = _convolve(y, Stencil(ones, ones, ones, "valid"), call.weights[1], bias_of(call))
+    y = _convolve(call, y, Stencil(ones, ones, ones, "valid"), call.weights[1])
     return activate(y, call.config["activation"])
 
 
@@ -100,10 +68,14 @@ def _max_pooling(call: Call) -> Symbol:
     x, window = call.x, _window(call)
     if not call.training:
         return window.native("MAX_POOL_2D", x, [], x.shape[-1])
+    # A bias and a ReLU keep the order of a channel's values, and cost less after pooling.
+    rectified = x.op == "RELU"
+    x, bias = without_bias(x.inputs[0] if rectified else x)
     for axis in window.axes:
         taps = window.taps(x, axis, _BELOW_ALL)
         x = functools.reduce(functools.partial(binary, "MAXIMUM"), taps)
-    return x
+    x = x + bias if bias else x
+    return x.map("RELU") if rectified else x
 
 
 def _average_pooling(call: Call) -> Symbol:
