@@ -1,6 +1,7 @@
 #include "esp_http_client.h"
 #include "idf/board.h"
 #include "idf/trust.h"
+#include "mbedtls/x509.h"
 
 #define TIMEOUT_MS 10000
 
@@ -35,9 +36,12 @@ static bool get(const char *url, const ef_header *headers, size_t count, ef_resp
     }
     feed_watchdog();
     if (esp_http_client_open(client, 0) != ESP_OK) {
-        int code = 0, certificate_faults = 0;
-        esp_http_client_get_and_clear_last_tls_error(client, &code, &certificate_faults);
-        response->untrusted = certificate_faults != 0;
+        /* It gives Mbed TLS's code without its sign. The public authorities fail with the second.
+         */
+        int code = 0, flags = 0;
+        esp_http_client_get_and_clear_last_tls_error(client, &code, &flags);
+        response->untrusted =
+            -code == MBEDTLS_ERR_X509_CERT_VERIFY_FAILED || -code == MBEDTLS_ERR_X509_FATAL_ERROR;
         return false;
     }
     feed_watchdog();
