@@ -20,7 +20,7 @@ bool board_is_online(void);
 void board_watch_wifi(void);
 void board_describe_network(char *text, size_t capacity);
 
-/* mqtt.c. With no `shared` client it makes its own, which must not connect until there is a
+/* broker.c. With no `shared` client it makes its own, which must not connect until there is a
  * network. False if there is no memory. */
 bool board_start_mqtt(ef_device *device, struct esp_mqtt_client *shared, const char *ca);
 void board_connect_mqtt(void);

@@ -20,7 +20,9 @@ from edgefed_common.bundle import (
 from edgefed_common.schema import Schema
 from edgefed_server.bundling import build_bundle
 from edgefed_server.bundling.graph import read_graph
+from edgefed_server.bundling.packing import Layout
 from tests.firmware.model_builder import classifier
+from tests.firmware.random_models import packed_in
 
 SCHEMA = Schema(("a", "b"), ("cat", "dog"), (0.0, 20.0), (1.0, 2.0), (2,))
 
@@ -67,6 +69,15 @@ def packed_bundle(key, version=1):
     content = build_bundle("pets", version, schema, classifier(weights, (1, 50, 2)), key)
     assert decode_bundle(content, key.public_key()).model.startswith(PACKED_MAGIC)
     return content
+
+
+def bundles_in_each_layout(key):
+    model = classifier(np.random.default_rng(0).choice([0, 0, 0, 0, 0, -1, 2], (5, 40)))
+    content, graph = build_bundle("pets", 1, schema_for(model), model, key), read_graph(model)
+    return {
+        layout.name.lower(): signed_with_changes(key, content, model=packed_in(graph, layout)[0])
+        for layout in Layout
+    }
 
 
 def with_sections(key, content, changes, optional=()):

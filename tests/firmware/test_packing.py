@@ -13,7 +13,7 @@ from edgefed_server.bundling import build_bundles
 from edgefed_server.bundling.arena import plan_arena
 from edgefed_server.bundling.graph import read_graph
 from edgefed_server.bundling.packing import Layout, layouts_of, pack_model, packable, packed_file
-from tests.firmware.bundles import schema_for
+from tests.firmware.bundles import bundles_in_each_layout, schema_for
 from tests.firmware.model_builder import classifier
 from tests.firmware.oracle import tflite_micro_outputs
 from tests.firmware.random_models import LAYERS, CompressedModel, packed_in, random_model
@@ -62,6 +62,14 @@ def test_long_rows_of_the_largest_products_do_not_overflow(sanitized_engine, lay
     rows = model.random.integers(-128, 128, (4, places * depth)).astype(np.int8)
     rows[:2] = [[127], [-128]]
     assert assert_same_as_dense(sanitized_engine, layout, model.finish(source, output), rows)
+
+
+def test_a_device_takes_a_bundle_in_each_layout_through_power_cuts(run_rig, state):
+    bundles = bundles_in_each_layout(state.signing_key()).values()
+    assert len({len(content) for content in bundles}) == len(Layout)
+    for content in bundles:
+        [update] = run_rig("power_cuts", content)
+        assert (update["old"], update["new"]) == (0, 1)
 
 
 def test_the_bytes_of_each_layout_are_those_of_the_spec():

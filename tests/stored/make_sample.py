@@ -13,6 +13,7 @@ import numpy as np
 
 from edgefed.local.fleet import EDGEFED, LocalFleet, wait_until
 from edgefed_server import keys
+from tests.firmware.bundles import bundles_in_each_layout
 from tests.stored.test_samples import AGENTS, MADE_IN, NO_READING, SECRETS
 
 PETS = {"cat": (4, 25, 27), "dog": (9, 42, 20), "rabbit": (2, 18, 5)}
@@ -65,6 +66,8 @@ def fill(fleet):
     Path("predictions.csv").write_bytes(edgefed("predict", run.folder, "data/test.csv"))
 
     Path("signing-key.pub").write_bytes(keys.public_pem(fleet.state.public_keys()[0]))
+    for layout, content in bundles_in_each_layout(fleet.state.signing_key()).items():
+        Path(f"packed-{layout}.bundle").write_bytes(content)
     wifi = (
         "--wifi-ssid",
         "sample",

@@ -206,6 +206,13 @@ def test_the_host_device_takes_its_settings_and_the_bundle_and_predicts_as_befor
                 answers = device.classify(inputs[name])
         labels, confidences = [a.label for a in answers], [a.confidence for a in answers]
         assert_predicts_as_it_did(release, labels, confidences, 0.05)
+    # A device takes a bundle only if it gives the outputs that are stored in it, bit for bit.
+    for path in release.glob("packed-*.bundle"):
+        with MockServer() as provider:
+            provider.bundle = path.read_bytes()
+            settings = DeviceSettings(**stored | {"server": f"http://{provider.address}"})
+            with HostDevice(settings, tmp_path / path.name) as device:
+                assert device.status().version == 1
 
 
 def test_a_backup_restores(release, fleet):

@@ -17,7 +17,7 @@ def read_partitions(project: Path | None = None) -> dict[str, FlashPartition]:
     """Of a user's project, or else of the examples. Every partition must have its offset."""
     path = (project or firmware_folder() / "examples" / "project") / "partitions.csv"
     try:
-        lines = [line.partition("#")[0] for line in path.read_text().splitlines()]
+        lines = [line.partition("#")[0] for line in path.read_text("utf-8-sig").splitlines()]
         rows = [[*map(str.strip, row)] for row in csv.reader(filter(str.strip, lines))]
         return {row[0]: FlashPartition(_number(row[3]), _number(row[4])) for row in rows}
     except OSError as error:

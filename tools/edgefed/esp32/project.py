@@ -4,7 +4,6 @@ from pathlib import Path
 
 from edgefed.esp32.sources import sources
 from edgefed_common.errors import InputError
-from edgefed_common.files import check_writable
 
 _COMPONENT = (
     "CMakeLists.txt",
@@ -30,7 +29,6 @@ def project_files(example: str) -> dict[Path, bytes]:
 
 def check_free(folder: Path) -> None:
     """A new repository's `.git` is not in the way."""
-    check_writable(folder)
     if folder.exists() and any(path.name != ".git" for path in folder.iterdir()):
         raise InputError(
             f"{folder} is not empty; give a new folder, so that no code is overwritten"
