@@ -28,6 +28,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     min_rows: Annotated[int, Meta(ge=1)] = 10
     power: str = "auto"
     """See `edgefed_agent.meters.power_source`."""
+    require_secure_aggregation: bool = False
 
 
 def check_engine(config: Config) -> None:

@@ -18,8 +18,9 @@ from edgefed_agent.attachments import Attachments, StoredAttachments
 from edgefed_agent.engines import Engines
 from edgefed_agent.meters import Meter
 from edgefed_agent.newest_rows import TrainedOn, newest_rows
+from edgefed_agent.secure_sums import SecureSums
 from edgefed_common import messages, moving_statistics
-from edgefed_common.data import LocalData
+from edgefed_common.data import LocalData, Survey
 from edgefed_common.engine import Engine, Instructions, Rows
 from edgefed_common.errors import EdgefedError
 from edgefed_common.input_statistics import statistics_of
@@ -28,6 +29,7 @@ from edgefed_common.litert import tensor_ranges
 from edgefed_common.packing import pack_update, training_mask, unpack_weights
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
+from edgefed_common.secure.summands import decline_on_another_scale
 from edgefed_common.task_names import TaskName
 from edgefed_common.tasks import Outputs, task_of
 from edgefed_common.tasks.anomaly import Anomaly
@@ -71,10 +73,20 @@ class Device:
     keeper: Keeper | None = None
     clock: Callable[[], float] = time.monotonic
     """What a time budget is counted on."""
+    sums: SecureSums = field(default_factory=SecureSums)
+    only_sums: Callable[[], bool] = bool
+    """Whether it gives none of its own figures."""
 
     def answer(self, request: messages.Request) -> messages.Reply:
         if isinstance(request, messages.ModelsRequest):
             return self._models(request)
+        if isinstance(request, messages.StepRequest):
+            return self.sums.answer(request, self._own_answer, self.meter)
+        if not isinstance(request, messages.OutlineRequest) and self.only_sums():
+            raise EdgefedError("it requires --secure-aggregation, and gives no figures of its own")
+        return self._own_answer(request)
+
+    def _own_answer(self, request: messages.Request) -> messages.Reply:
         data = self.open_data(request.session, request.dataset, request.task)
         data = data.windowed(request.windowing)
         if data.survey().rows < self.min_rows:
@@ -108,10 +120,15 @@ class Device:
             case messages.BenchRequest():
                 return self._bench(request, data)
             case messages.SurveyRequest():
-                return messages.SurveyReply(
-                    self.name, self.engines.name, data.survey(), messages.ABILITIES
-                )
+                return self._survey(data.survey())
+            case messages.OutlineRequest():
+                if request.fit:
+                    decline_on_another_scale(data.survey(), request.fit)
+                return self._survey(data.survey().outline())
         raise EdgefedError(f"it cannot answer {request.message_type}")
+
+    def _survey(self, survey: Survey) -> messages.SurveyReply:
+        return messages.SurveyReply(self.name, self.engines.name, survey, messages.ABILITIES)
 
     def _train(self, request: messages.TrainRequest, data: LocalData) -> messages.TrainReply:
         if reason := self.objection():

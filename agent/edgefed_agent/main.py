@@ -19,6 +19,7 @@ from edgefed_agent.holdings import Holdings
 from edgefed_agent.meters import device_meter
 from edgefed_agent.meters.temperature import Thermometer
 from edgefed_agent.replies import responder
+from edgefed_agent.secure_sums import SecureSums
 from edgefed_agent.state import AgentState, Joined
 from edgefed_common import systemd
 
@@ -39,6 +40,9 @@ def make_device(state: AgentState, joined: Joined, cancelled: threading.Event) -
         objection=partial(thermometer.objection, config.max_temperature_c),
         cancelled=cancelled.is_set,
         keeper=Holdings(state),
+        sums=SecureSums(state.unmasked_sums),
+        # Read for each request, so that turning it on does not wait for a restart.
+        only_sums=lambda: state.joined().config.require_secure_aggregation,
     )
 
 

@@ -76,6 +76,10 @@ class AgentState:
     def published(self) -> PublishedModels:
         return PublishedModels.of(self.folder)
 
+    @property
+    def unmasked_sums(self) -> Path:
+        return self.folder / "sums.sqlite"
+
     def create(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not os.access(self.folder, os.W_OK):

@@ -48,6 +48,8 @@ class DirectGrid(Grid):
     turn up in a later round. That is why there is no queue to push to and pull from.
     """
 
+    nodes_remember = True
+    """Whether what a node holds in memory lasts from one message to the next."""
     _run = Run.create_empty(1)
 
     @abstractmethod

@@ -6,7 +6,7 @@ peer would misread needs a new `VERSION`; a new field with a default does not.
 
 import hashlib
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta
@@ -30,6 +30,11 @@ DECLINED = 101
 UNREACHABLE = 102
 """The code of an error reply that the grid makes for an agent that it cannot reach."""
 
+NOT_FINITE = "its update is not finite"
+LOSS_NOT_FINITE = "its loss is not finite"
+SUMMED_BEFORE = "it has helped to unmask this sum before, with other devices or other figures"
+"""Reasons that the server acts on."""
+
 ABILITIES = (
     "measure",
     "markers",
@@ -39,6 +44,7 @@ ABILITIES = (
     "windows",
     "regression",
     "anomaly",
+    "sums",
 )
 """What this release's agents can do that those of 0.1.0 cannot. docs/formats.md explains each."""
 
@@ -70,9 +76,27 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     attachments: tuple[bytes, ...] = ()
     """Sent only after the agent has said that it lacks them."""
 
+    def header(self) -> dict[str, Any]:
+        """What makes another request about the same rows."""
+        names = set(Request.__struct_fields__) - {"attachments"}
+        return {name: getattr(self, name) for name in names}
+
+    def topic(self) -> object:
+        """The same for requests whose answers are, so that two sums of them must not differ."""
+        return self.message_type, self
+
 
 class SurveyRequest(Request, frozen=True, kw_only=True):
     message_type = "query.survey"
+
+
+class OutlineRequest(Request, frozen=True, kw_only=True):
+    """The survey under secure aggregation: the names, and none of the figures."""
+
+    message_type = "query.outline"
+
+    fit: Schema | None = None
+    """The device declines if its values are on another scale than this model's."""
 
 
 class WeightsRequest(Request, frozen=True, kw_only=True):
@@ -96,6 +120,9 @@ class TrainRequest(WeightsRequest, frozen=True, kw_only=True):
     """Stop between steps once this much time has gone."""
     steps: int | None = None
     """Stop after this many steps instead, as the device did when it first had this round."""
+
+    def topic(self) -> object:
+        return self.message_type, self.session, self.instructions.seed
 
 
 class EvaluateRequest(WeightsRequest, frozen=True, kw_only=True):
@@ -132,6 +159,9 @@ class ScoreRequest(FileRequest, frozen=True, kw_only=True):
 
     keep: bool = False
     """This is the training session's result: the agent keeps it for `predict`."""
+
+    def topic(self) -> object:
+        return self.message_type, self.session, self.schema, self.model
 
 
 class ReviewRequest(FileRequest, frozen=True, kw_only=True):
@@ -180,7 +210,51 @@ class BenchRequest(WeightsRequest, frozen=True, kw_only=True):
     """How long to train."""
 
 
-REQUESTS: tuple[type[Request], ...] = (
+class StepRequest(Request, frozen=True, kw_only=True):
+    """One of the four steps of a secure sum."""
+
+    sum: bytes
+    """New for every attempt."""
+
+
+class SumRequest(StepRequest, frozen=True, kw_only=True):
+    """The device works out its answer to another request, keeps that, and gives its keys."""
+
+    message_type = "query.sum"
+
+    asked_type: str
+    asked: bytes
+    summand: bytes
+
+    def purpose(self) -> bytes:
+        parts = (self.sum, self.asked_type, self.asked, self.summand)
+        return hashlib.sha256(msgspec.msgpack.encode(parts)).digest()
+
+
+class TrainSumRequest(SumRequest, frozen=True, kw_only=True):
+    message_type = "train.sum"
+
+
+class SharesRequest(StepRequest, frozen=True, kw_only=True):
+    message_type = "query.shares"
+
+    keys: dict[str, bytes]
+    """By name. From here on a device is known by its place among these."""
+
+
+class MaskRequest(StepRequest, frozen=True, kw_only=True):
+    message_type = "query.mask"
+
+    letters: dict[int, bytes]
+
+
+class UnmaskRequest(StepRequest, frozen=True, kw_only=True):
+    message_type = "query.unmask"
+
+    counted: tuple[int, ...]
+
+
+SUMMABLE: tuple[type[Request], ...] = (
     SurveyRequest,
     TrainRequest,
     EvaluateRequest,
@@ -188,6 +262,12 @@ REQUESTS: tuple[type[Request], ...] = (
     StatisticsRequest,
     CalibrateRequest,
     ScoreRequest,
+)
+STEPS = (SumRequest, TrainSumRequest, SharesRequest, MaskRequest, UnmaskRequest)
+REQUESTS: tuple[type[Request], ...] = (
+    *SUMMABLE,
+    *STEPS,
+    OutlineRequest,
     ReviewRequest,
     ModelsRequest,
     KeepRequest,
@@ -290,6 +370,16 @@ class BenchReply(msgspec.Struct, frozen=True):
     """For one minibatch. The Keras engine's step is not divided, so it gives data alone."""
 
 
+class StepReply(msgspec.Struct, frozen=True, omit_defaults=True):
+    content: bytes
+    """Keys, sealed letters, the masked vector, or shares."""
+    usage: Usage
+    earlier: tuple[str, ...] = ()
+    """The devices in this sum when the device helped to unmask it before."""
+    caution: str | None = None
+    """What the device sees in its own figures, beside the fleet's. It quotes none."""
+
+
 Reply = (
     SurveyReply
     | TrainReply
@@ -300,4 +390,5 @@ Reply = (
     | StatisticsReply
     | CalibrateReply
     | BenchReply
+    | StepReply
 )

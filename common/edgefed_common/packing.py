@@ -64,6 +64,15 @@ def _code_bits(codebooks: Floats) -> int:
     return max(1, int(codebooks.shape[1] - 1).bit_length())
 
 
+def clip_update(update: Floats, clip_norm: float) -> tuple[Floats, bool]:
+    """The update with a norm of at most `clip_norm`, and whether it was short enough already."""
+    norm = float(np.linalg.norm(update.astype(np.float64)))
+    if norm <= clip_norm:
+        return update, True
+    # Rounding to float32 must not carry the norm back over the bound.
+    return update * np.float32(clip_norm / norm * (1 - 1e-6)), False
+
+
 def pack_update(update: Floats, encoding: Encoding, mask: Mask | None) -> Tensors:
     values = update if mask is None else update[mask]
     # A diverged update must arrive as one, so that the server can name the cause.

@@ -15,6 +15,7 @@ class Target(msgspec.Struct, frozen=True):
     name: str
     mean: float
     scale: float
+    """It is 0 until the fleet has agreed on it."""
 
 
 class Detector(msgspec.Struct, frozen=True):

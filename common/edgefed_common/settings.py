@@ -35,6 +35,10 @@ Strategy = Literal[
     "trimmed-mean",
 ]
 
+LEAST_SUMMED = 3
+"""Of two devices in a secure sum, each could work out the other's part."""
+MOST_SUMMED = 1_000
+
 _LEARNING_RATES: dict[Optimizer, float] = {"sgd": 0.3, "momentum": 0.03, "adam": 0.005}
 
 AUTO_MODEL = "auto"
@@ -114,6 +118,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     dp_sampling: Literal["none", "poisson", "fixed"] = "none"
     public_data: str | None = None
     allow_unprotected_statistics: bool = False
+    secure_aggregation: bool = False
 
     @property
     def private(self) -> bool:
@@ -124,7 +129,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         """The module of the server's `training.aggregation` that combines the updates."""
         if self.task == "anomaly":
             return "covariance"
+        if self.secure_aggregation:
+            return "secure_private" if self.private else "secure"
         return "private" if self.private else "plain"
+
+    @property
+    def least_devices(self) -> int:
+        """No round can do with fewer."""
+        return LEAST_SUMMED if self.secure_aggregation else 1
 
     @property
     def windowing(self) -> Windowing | None:
@@ -149,7 +161,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def devices_needed(self) -> int:
         """How many must be there to start."""
-        return max(self.min_clients, len(set(self.devices)))
+        return max(self.min_clients, len(set(self.devices)), self.least_devices)
 
     @property
     def longest_wait_s(self) -> float:

@@ -184,6 +184,7 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     """See `gate.next_baseline`."""
     earlier_mae: float | None = None
     """The same for a quantity."""
+    secure_aggregation: bool = False
 
     def card(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ModelCard.__struct_fields__}

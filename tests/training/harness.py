@@ -68,6 +68,11 @@ class Harness:
         self.stop.clear()
         return self._with_host(resume_session)
 
+    def device(self, name, engines):
+        return TamperedDevice(
+            name, lambda *_: self.data[name], engines, clock=self.clock_of(name), tamper=self.tamper
+        )
+
     def _with_host(self, session, *arguments):
         scenario = Scenario.divide(
             self.table, self.partition, self.clients, self.settings, DataOptions()
@@ -76,13 +81,7 @@ class Harness:
         self.data = {n: hold_out(self.spoil(n, table)) for n, table in scenario.clients.items()}
         engines = Engines(self.engine)
         devices = {
-            node: TamperedDevice(
-                name,
-                lambda *_, n=name: self.data[n],
-                engines,
-                clock=self.clock_of(name),
-                tamper=self.tamper,
-            )
+            node: self.device(name, engines)
             for node, name in names.items()
             if name not in self.absent
         }

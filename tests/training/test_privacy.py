@@ -44,10 +44,14 @@ def test_the_noise_for_a_budget_spends_nearly_all_of_it_and_no_more():
     assert 7.98 < accountant.epsilon(accountant.noise_for(8, releases=50), releases=50) <= 8
 
 
+def release(updates, size, clip_norm, *more):
+    return mechanism.release(mechanism.clipped_sum(updates, clip_norm), size, clip_norm, *more)
+
+
 def test_the_noise_has_the_deviation_that_the_accountant_assumes():
     z, clip_norm, planned = 1.5, 0.4, 10
     random = np.random.default_rng(0)
-    releases = [mechanism.release([], 50, clip_norm, z, planned, random) for _ in range(4000)]
+    releases = [release([], 50, clip_norm, z, planned, random) for _ in range(4000)]
     on_sum = np.std([mean * planned for mean, _ in releases]) / clip_norm
     on_count = np.std([share * planned for _, share in releases]) / 0.5
     # Each is now in units of its own sensitivity, and together they must amount to z.
@@ -61,7 +65,7 @@ def test_no_device_moves_the_sum_by_more_than_the_clip_norm(seed, size, clip_nor
     others = list(random.normal(size=(4, 30)).astype(np.float32))
     extra = (random.normal(size=30) * size).astype(np.float32)
     (without, votes), (with_it, more_votes) = (
-        mechanism.release(updates, 30, clip_norm, 1.0, 5, np.random.default_rng(1))
+        release(updates, 30, clip_norm, 1.0, 5, np.random.default_rng(1))
         for updates in (others, [*others, extra])
     )
     assert np.linalg.norm(with_it - without) * 5 <= clip_norm * (1 + 1e-5)
@@ -75,7 +79,7 @@ def test_the_clip_norm_converges_to_the_median_norm(start):
     updates = [np.array([norm], np.float32) for norm in norms]
     clip_norm, seen = start, []
     for _ in range(200):
-        _, unclipped = mechanism.release(updates, 1, clip_norm, 1.0, 45, random)
+        _, unclipped = release(updates, 1, clip_norm, 1.0, 45, random)
         clip_norm = mechanism.next_clip_norm(clip_norm, unclipped, quantile=0.5, most=1000)
         seen.append(clip_norm)
     assert np.mean(seen[100:]) == pytest.approx(2, rel=0.03)

@@ -43,6 +43,11 @@ _WORK = {
         metavar="N",
         help="Report nothing with fewer rows.  [at first: 10]",
     ),
+    "require_secure_aggregation": click.option(
+        "--require-secure-aggregation/--allow-plain-aggregation",
+        default=None,
+        help="Refuse every request for this device's own figures.  [at first: allow]",
+    ),
     "power": click.option(
         "--power",
         metavar="SOURCE",

@@ -66,6 +66,32 @@ class Survey(msgspec.Struct, frozen=True):
     def rows(self) -> int:
         return self.training_rows + self.held_out_rows
 
+    def outline(self) -> "Survey":
+        """The names and the sample rate. Other figures are stand-ins, the same on every device."""
+        zeros, classes = (0.0,) * len(self.features), sorted(self.class_counts)
+        return Survey(
+            features=self.features,
+            shape=self.shape,
+            training_rows=MAX_CATEGORIES * max(len(classes), 1),
+            held_out_rows=0,
+            class_counts=dict.fromkeys(classes, MAX_CATEGORIES),
+            present=(1.0,) * len(self.features),
+            mean=zeros,
+            variance=zeros,
+            magnitude=zeros,
+            vocabulary=self.vocabulary,
+            label=self.label,
+            label_given=self.label_given,
+            in_blocks=self.in_blocks,
+            markers=self.markers,
+            categories={
+                name: dict.fromkeys(sorted(own), 1) for name, own in self.categories.items()
+            },
+            sample_rate=float(f"{self.sample_rate:.4g}"),
+            sound=self.sound,
+            target=self.target.outline() if self.target else None,
+        )
+
 
 def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:
     """Chunks are merged as in Chan, Golub and LeVeque (1979), which loses nothing to a big mean."""

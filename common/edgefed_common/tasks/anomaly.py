@@ -83,7 +83,7 @@ class Anomaly:
     def checked(self, tally: Tally) -> Tally:
         check_tally(tally, _SHAPE, self.sum_bounds)
         for part, whole in (("probes_caught", _normal(tally)), ("events_caught", _events(tally))):
-            if tally.sums.get(part, 0) > whole:
+            if tally.sums.get(part, 0) > 1.001 * whole:
                 raise ValueError("it claims to have caught more than there was")
         loss = (_false_alarms(tally) + _normal(tally) - tally.sums.get("probes_caught", 0)) / 2
         return replace(tally, loss=loss, bounded_loss=loss)

@@ -13,7 +13,11 @@ from edgefed_common.link import frames
 from edgefed_server.fleet.links import Links, Outcome
 from edgefed_server.fleet.reply_limits import excess, limit_of
 
-_EXPORTING = (messages.CalibrateRequest.message_type, messages.ScoreRequest.message_type)
+_EXPORTING = {
+    request.message_type
+    for request in (messages.CalibrateRequest, messages.ScoreRequest, *messages.STEPS)
+    if request is not messages.TrainSumRequest
+}
 _EXPORT_GRACE_S = 15.0
 _LONGEST_REASON = 1000
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from edgefed_common import messages
 from edgefed_common.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_NAME_CHARACTERS
+from edgefed_common.link import frames
 from edgefed_common.tasks.baseline import MOST_INPUTS
 
 
@@ -27,7 +28,7 @@ _SCORE = Limit(12 * MAX_CLASSES**2, 4 * MAX_CLASSES**2)
 
 def limit_of(message_type: str, request_bytes: int) -> Limit:
     match message_type:
-        case messages.SurveyRequest.message_type:
+        case messages.SurveyRequest.message_type | messages.OutlineRequest.message_type:
             needed = _SURVEY
         case messages.EvaluateRequest.message_type | messages.ScoreRequest.message_type:
             needed = _SCORE
@@ -41,6 +42,9 @@ def limit_of(message_type: str, request_bytes: int) -> Limit:
         case messages.StatisticsRequest.message_type:
             # One tensor: a covariance, or a few figures for each feature of each channel.
             needed = Limit(4 * max(MOST_INPUTS**2, 200 * MAX_COLUMNS), 0)
+        case messages.MaskRequest.message_type:
+            # One string of bytes, whose exact length is checked once it is decoded.
+            needed = Limit(frames.LARGEST_REPLY_BYTES, 0)
         case messages.BenchRequest.message_type:
             needed = Limit(0, 0)
         case _:

@@ -38,6 +38,12 @@ def check_privacy(live: Version, settings: Settings) -> None:
             "that an evaluation takes from the devices; accept that with "
             "--allow-unprotected-statistics"
         )
+    if live.secure_aggregation and not settings.allow_unprotected_statistics:
+        raise InputError(
+            f"{live.name} was trained with --secure-aggregation, and an evaluation shows the "
+            "server each device's own scores and statistics; accept that with "
+            "--allow-unprotected-statistics"
+        )
 
 
 def evaluate_fleet(

@@ -13,21 +13,25 @@ that number out of the release.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgefed_common.layout import Floats
+from edgefed_common.packing import clip_update
 
 _CLIP_RATE = 0.2
 
 
-def clip(update: Floats, clip_norm: float) -> tuple[Floats, bool]:
-    """The update with a norm of at most `clip_norm`, and whether it was short enough already."""
-    norm = float(np.linalg.norm(update.astype(np.float64)))
-    if norm <= clip_norm:
-        return update, True
-    # Rounding to float32 must not carry the norm back over the bound.
-    return update * np.float32(clip_norm / norm * (1 - 1e-6)), False
+class ClippedSum(NamedTuple):
+    parts: Sequence[NDArray[np.floating]]
+    votes: float
+
+
+def clipped_sum(updates: Sequence[Floats], clip_norm: float) -> ClippedSum:
+    pairs = [clip_update(update, clip_norm) for update in updates]
+    return ClippedSum([part for part, _ in pairs], sum(was_short - 0.5 for _, was_short in pairs))
 
 
 def split_noise(noise_multiplier: float, planned: int) -> tuple[float, float]:
@@ -37,7 +41,7 @@ def split_noise(noise_multiplier: float, planned: int) -> tuple[float, float]:
 
 
 def release(
-    updates: Sequence[Floats],
+    clipped: ClippedSum,
     size: int,
     clip_norm: float,
     noise_multiplier: float,
@@ -47,11 +51,9 @@ def release(
     """The noised mean update, and the noised share of updates that needed no clipping."""
     update_noise, count_noise = split_noise(noise_multiplier, planned)
     total = random.normal(0, update_noise * clip_norm, size)
-    votes = random.normal(0, count_noise)
-    for update in updates:
-        clipped, was_short = clip(update, clip_norm)
-        total += clipped
-        votes += was_short - 0.5
+    votes = random.normal(0, count_noise) + clipped.votes
+    for part in clipped.parts:
+        total += part
     return (total / planned).astype(np.float32), 0.5 + votes / planned
 
 

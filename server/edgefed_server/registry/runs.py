@@ -48,6 +48,7 @@ def model_of_run(path: Path) -> ExportedModel:
         round=summary.best_round,
         epsilon=privacy.epsilon if privacy else None,
         privacy=privacy,
+        secure_aggregation=bool(summary.settings.get("secure_aggregation")),
         run=str(path.absolute()),
     )
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from msgspec.structs import replace
 
 from edgefed_common.data import Survey
-from edgefed_common.data.holdout import FAR_DEVIATIONS
 from edgefed_common.data.names import are_positional, fold, usual_spellings
+from edgefed_common.data.scale import on_another_scale
 from edgefed_common.data.survey import MAX_WARNING_CHARACTERS, MAX_WARNINGS, flaw
 from edgefed_common.data.table import fit_columns, other_kind
 from edgefed_common.errors import InputError
@@ -27,13 +27,8 @@ from edgefed_server.schema.abilities import needs_of, too_old
 from edgefed_server.schema.categories import agree_categories, unshared_categories, with_kinds
 from edgefed_server.schema.front_end import other_stream, unknown_rates
 from edgefed_server.schema.markers import agree_markers
-from edgefed_server.schema.scaling import OTHER_SCALE, FleetStatistics
-from edgefed_server.schema.target import (
-    agree_target,
-    as_a_feature,
-    survey_of_target,
-    target_statistics,
-)
+from edgefed_server.schema.scaling import FleetStatistics
+from edgefed_server.schema.target import agree_target, target_statistics
 
 _CATEGORY_SCALE = 0.5
 """The deviation of a balanced 0 or 1. A rare category's own would make its input too large."""
@@ -45,8 +40,22 @@ class Agreement:
     left_out: dict[str, str]
     """Why each of these devices cannot take part. A reason reads on from the device's name."""
     notices: Notices
+    surveys: Mapping[str, Survey]
+    """Those that had a say in the scaling and the classes."""
     constant: tuple[str, ...] = ()
     """The columns that never vary. A table goes without them, unless `keep_constant` is set."""
+
+
+class Pool(Protocol):
+    """The source of the figures where the devices' surveys are only outlines."""
+
+    usual_rows: float
+    """The median device's training rows, once it has been called."""
+
+    def __call__(
+        self, outlines: Mapping[str, Survey], schema: Schema
+    ) -> tuple[Survey, dict[str, str]]:
+        """One survey of all these devices' rows, and why some devices are not in it."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,7 @@ class Circumstances:
     front_end: FrontEnd | None = None
     detector: Detector | None = None
     """These three are what the settings ask for."""
+    pool: Pool | None = None
 
 
 USUAL = Circumstances()
@@ -87,8 +97,9 @@ def agree_schema(
     outline = fixed or replace(
         _outline(fleet), front_end=front_end, detector=circumstances.detector
     )
-    if task == "regression":
-        outline = replace(outline, target=_target(fleet, fixed, max_weight_ratio, notices))
+    if task == "regression" and not fixed:
+        names = Counter(survey.label or "label" for survey in fleet.surveys.values())
+        outline = replace(outline, target=Target(names.most_common(1)[0][0], 0, 0))
     fleet.leave_out_misfits(outline)
     if task == "classification":
         fleet.leave_out(labels.too_many_classes(fleet.surveys, known))
@@ -100,6 +111,17 @@ def agree_schema(
         witnesses = {n: s for n, s in own_files.items() if _has_features(s, outline)}
         outline = agree_markers(fleet.surveys, witnesses, outline, notices)
         fleet.leave_out_misfits(outline)
+    if unknown := unknown_rates(fleet.surveys, front_end):
+        doubt = "no time column or --sample-rate shows that the rate is the fleet's"
+        notices[f"{listed(unknown)}: {doubt}"] = "warning"
+    if circumstances.pool:
+        fleet.merge(*circumstances.pool(fleet.surveys, outline))
+    if target := outline.target:
+        statistics = target_statistics(fleet.surveys, target, max_weight_ratio)
+        fleet.leave_out(statistics.unusable(*statistics.pooled()))
+        statistics = target_statistics(fleet.surveys, target, max_weight_ratio)
+        outline = replace(outline, target=agree_target(statistics, target, notices))
+    if not outline.vocabulary:
         statistics = FleetStatistics(fleet.surveys, outline, max_weight_ratio)
         if not fixed:
             fleet.leave_out(statistics.unusable(*statistics.pooled()))
@@ -117,9 +139,6 @@ def agree_schema(
             # Without its constant columns, the schema no longer matches anyone by position.
             fleet.leave_out_misfits(outline)
         outline = replace(outline, ranges=statistics.ranges(outline))
-    if unknown := unknown_rates(fleet.surveys, front_end):
-        text = "no time column or --sample-rate shows that the rate is the fleet's"
-        notices[f"{listed(unknown)}: {text}"] = "warning"
     classes = labels.agree_classes(fleet.surveys, known, notices)
     if len(classes) < 2 and task == "classification":
         raise InputError(
@@ -128,16 +147,13 @@ def agree_schema(
         )
     left_out = dict(sorted(fleet.left_out.items()))
     theirs: Notices = dict.fromkeys(_devices_warnings(heard, unused), "note")
-    return Agreement(replace(outline, classes=classes), left_out, theirs | notices, constant)
+    schema = replace(outline, classes=classes)
+    return Agreement(schema, left_out, theirs | notices, fleet.surveys, constant)
 
 
 def misfit(survey: Survey, schema: Schema) -> str | None:
     """Why a device cannot train with this schema, or None if it can."""
     if reason := flaw(survey) or _other_rows(survey, schema.task, schema.front_end):
-        return reason
-    if (target := schema.target) and (
-        reason := _other_scale(survey_of_target(survey, target), as_a_feature(target))
-    ):
         return reason
     if survey.vocabulary != schema.vocabulary:
         return f"has a vocabulary of {survey.vocabulary} tokens, not {schema.vocabulary}"
@@ -148,7 +164,12 @@ def misfit(survey: Survey, schema: Schema) -> str | None:
         return f"{error}{'; a column of text needs --categorical' * bool(unread)}"
     if reason := other_kind(survey.features, survey.categories, schema, columns):
         return reason
-    return _other_scale(survey, schema)
+    for name, (size, usual) in on_another_scale(survey, schema).items():
+        return (
+            f"has column {name!r} on another scale: about {size:.3g} where the model "
+            f"expects {usual:.3g}; check its unit and decimal mark"
+        )
+    return None
 
 
 def _other_rows(survey: Survey, task: TaskName, front_end: FrontEnd | None) -> str | None:
@@ -156,23 +177,6 @@ def _other_rows(survey: Survey, task: TaskName, front_end: FrontEnd | None) -> s
     if not labels.get(task, True):
         return f"sent no labels, which {task} needs"
     return other_stream(survey, front_end)
-
-
-def _other_scale(survey: Survey, schema: Schema) -> str | None:
-    if schema.vocabulary or not schema.mean:
-        return None
-    columns = fit_columns(survey.features, survey.shape, schema)
-    for name, column, mean, scale in zip(
-        schema.features, columns, schema.mean, schema.scale, strict=True
-    ):
-        size, usual = survey.magnitude[column], float(np.hypot(mean, scale))
-        far = abs(survey.mean[column] - mean) > FAR_DEVIATIONS * scale
-        if far and survey.variance[column] and not 1 / OTHER_SCALE < size / usual < OTHER_SCALE:
-            return (
-                f"has column {name!r} on another scale: about {size:.3g} where the model "
-                f"expects {usual:.3g}; check its unit and decimal mark"
-            )
-    return None
 
 
 def _has_features(survey: Survey, schema: Schema) -> bool:
@@ -199,6 +203,12 @@ class _Fleet:
         if not self.surveys:
             raise InputError(f"no device has data to train on{self.reasons()}")
 
+    def merge(self, pooled: Survey, left_out: Mapping[str, str]) -> None:
+        if reason := flaw(pooled):
+            raise InputError(f"the sum of the devices' statistics is spoiled: it {reason}")
+        self.leave_out(left_out)
+        self.surveys, self.lacking = {"the fleet": pooled}, {"the fleet": set()}
+
     def leave_out_misfits(self, schema: Schema) -> None:
         needs = needs_of(schema)
         self.leave_out(
@@ -211,16 +221,6 @@ class _Fleet:
 
     def reasons(self) -> str:
         return "".join(f"; {name} {reason}" for name, reason in list(self.left_out.items())[:3])
-
-
-def _target(fleet: _Fleet, fixed: Schema | None, ratio: float, notices: Notices) -> Target:
-    names = Counter(survey.label or "label" for survey in fleet.surveys.values())
-    target = (fixed and fixed.target) or Target(names.most_common(1)[0][0], 0, 1)
-    statistics = target_statistics(fleet.surveys, target, ratio)
-    fleet.leave_out(statistics.unusable(*statistics.pooled()))
-    return agree_target(
-        target_statistics(fleet.surveys, target, ratio), target, bool(fixed), notices
-    )
 
 
 def _devices_warnings(surveys: Mapping[str, Survey], unused: list[str]) -> list[str]:

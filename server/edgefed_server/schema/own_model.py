@@ -43,8 +43,8 @@ def agree_with_model(
     notices |= dict.fromkeys(demands.notices, "warning")
     schema = agreement.schema
     if demands.scale and schema.model_scaling == schema.input_scaling:
-        taking_part = [survey for name, survey in surveys.items() if name not in agreement.left_out]
-        schema = _with_own_scaling(agreement, demands, _has_gaps(taking_part, schema), notices)
+        gaps = _has_gaps([*agreement.surveys.values()], schema)
+        schema = _with_own_scaling(agreement, demands, gaps, notices)
     elif demands.scales:
         notices[_KEPT] = "note"
     return replace(agreement, schema=schema, notices=notices)

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 from edgefed_common.data import Survey
 from edgefed_common.data.holdout import FAR_DEVIATIONS
 from edgefed_common.data.names import fold
+from edgefed_common.data.scale import OTHER_SCALE
 from edgefed_common.data.table import fit_columns
 from edgefed_common.schema import Schema
 from edgefed_common.wording import quoted
 
 Doubles = NDArray[np.float64]
 
-OTHER_SCALE = 80.0
-"""Values this many times larger or smaller than the others' are on another scale. It is a little
-under 100, which is the factor between Pa and hPa, or cm and m."""
 _WILD = 100.0
 """A device this many times further from the middle of the fleet than the rest are has no part."""
 _WIDEST_PART = 8.0

@@ -3,24 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-from msgspec.structs import replace
 
 from edgefed_common.data import Survey
+from edgefed_common.data.scale import as_a_feature, survey_of_target
 from edgefed_common.errors import InputError
-from edgefed_common.schema import Schema, Target
+from edgefed_common.schema import Target
 from edgefed_server.events import Notices
 from edgefed_server.schema.scaling import FleetStatistics
-
-
-def as_a_feature(target: Target) -> Schema:
-    """What a survey's `target` is to fit."""
-    return Schema((target.name,), (), (target.mean,), (target.scale,), (1,))
-
-
-def survey_of_target(survey: Survey, target: Target) -> Survey:
-    """Devices may call the column what they like."""
-    assert survey.target
-    return replace(survey.target, features=(target.name,))
 
 
 def target_statistics(
@@ -30,11 +19,9 @@ def target_statistics(
     return FleetStatistics(own, as_a_feature(target), ratio)
 
 
-def agree_target(
-    statistics: FleetStatistics, target: Target, fixed: bool, notices: Notices
-) -> Target:
+def agree_target(statistics: FleetStatistics, target: Target, notices: Notices) -> Target:
     notices |= dict.fromkeys(statistics.oddities(), "warning")
-    if fixed:
+    if target.scale:  # A continued model keeps it.
         notices |= dict.fromkeys(statistics.drift(as_a_feature(target)), "note")
         return target
     (mean,), (deviation,) = statistics.pooled()

@@ -88,12 +88,12 @@ class Cohort(Roster):
         self.note(f"{name} was left out: {reason}", "warning")
         self.leave_out({name: reason})
 
-    def train(
-        self, names: Sequence[str], model: Floats, number: int, mu: float, loss_before: bool
-    ) -> Answers[Update]:
+    def train_request(
+        self, model: Floats, number: int, mu: float, loss_before: bool
+    ) -> messages.TrainRequest:
         """`model` is that of the round before, and `mu` the pull back to it."""
         settings, compression = self.settings, self.compression
-        request = messages.TrainRequest(
+        return messages.TrainRequest(
             **self._about_model(model, number - 1),
             instructions=Instructions(
                 epochs=settings.epochs,
@@ -108,8 +108,13 @@ class Cohort(Roster):
             wants_loss_before=loss_before,
             budget_s=settings.time_budget_s,
         )
+
+    def train(
+        self, names: Sequence[str], request: messages.TrainRequest, model: Floats
+    ) -> Answers[Update]:
+        settings = self.settings
         again = {name: msgspec.structs.replace(request, steps=n) for name, n in self.steps.items()}
-        mask = training_mask(model, compression.layout) if request.masked else None
+        mask = training_mask(model, self.plan.layout) if request.masked else None
 
         def screen(member: Member, reply: messages.TrainReply) -> Update:
             rows = member.trainable_rows(self.setup.schema)
@@ -129,14 +134,23 @@ class Cohort(Roster):
 
     def measure(self, names: Sequence[str], model: Floats, number: int) -> Answers[Floats]:
         request = messages.MeasureRequest(**self._about_model(model, number))
-        channels = len(moving_statistics.channels(self.plan)[0])
+        return self._measure(names, request, len(moving_statistics.channels(self.plan)[0]))
+
+    def _measure(
+        self, names: Sequence[str], request: messages.Request, channels: int
+    ) -> Answers[Floats]:
         answers = self._ask(names, request, messages.MeasureReply)
         return answers.screened(lambda _, reply: screening.screen_statistics(reply, channels))
 
     def calibrate(self, names: Sequence[str], float32: bytes, like: Ranges) -> Answers[Ranges]:
         request = messages.CalibrateRequest(
-            **self._header, schema=self._digests["schema"], model=float32
+            **self.header, schema=self._digests["schema"], model=float32
         )
+        return self._calibrate(names, request, like)
+
+    def _calibrate(
+        self, names: Sequence[str], request: messages.Request, like: Ranges
+    ) -> Answers[Ranges]:
         answers = self._ask(names, request, messages.CalibrateReply)
         return answers.screened(lambda _, reply: screening.screen_ranges(reply, like))
 
@@ -146,7 +160,7 @@ class Cohort(Roster):
         """The schema may be another model's. An agent that could misread it is not asked."""
         names = [name for name in names if self._can_score(name, schema, keep)]
         digest = messages.digest(msgspec.msgpack.encode(schema))
-        request = messages.ScoreRequest(**self._header, schema=digest, model=tflite, keep=keep)
+        request = messages.ScoreRequest(**self.header, schema=digest, model=tflite, keep=keep)
         return self._scores(names, request, schema)
 
     def bench(
@@ -154,7 +168,7 @@ class Cohort(Roster):
     ) -> Answers[messages.BenchReply]:
         weights = pack_weights(model, self.plan.layout, pruned=False, clustered=False)
         request = messages.BenchRequest(
-            **self._header, **self._digests, weights=weights, phases=phases, seconds=seconds
+            **self.header, **self._digests, weights=weights, phases=phases, seconds=seconds
         )
         return self._ask(sorted(self.members), request, messages.BenchReply)
 
@@ -169,7 +183,7 @@ class Cohort(Roster):
     def _about_model(self, model: Floats, number: int) -> dict[str, Any]:
         pruned, clustered = self.compression.pruned(number), self.compression.clustered(number)
         weights = pack_weights(model, self.plan.layout, pruned=pruned, clustered=clustered)
-        return {**self._header, **self._digests, "weights": weights}
+        return {**self.header, **self._digests, "weights": weights}
 
     def _scores(
         self, names: Sequence[str], request: messages.Request, schema: Schema
@@ -204,9 +218,10 @@ class Cohort(Roster):
         *more: bytes,
         instead: Mapping[str, messages.Request] | None = None,
     ) -> Answers[Reply]:
-        timeout_s = self.settings.round_timeout_s
-        if self.host.stop.is_set():
-            timeout_s = min(timeout_s, _HURRIED_TIMEOUT_S)
         nodes = {name: member.node_id for name in names if (member := self.members.get(name))}
         attachments = dict.fromkeys([*self._attachments, *more])
-        return ask(self.host, nodes, request, reply_type, attachments, timeout_s, instead)
+        return ask(self.host, nodes, request, reply_type, attachments, self._timeout_s(), instead)
+
+    def _timeout_s(self) -> float:
+        timeout_s = self.settings.round_timeout_s
+        return min(timeout_s, _HURRIED_TIMEOUT_S) if self.host.stop.is_set() else timeout_s

@@ -64,12 +64,13 @@ class Evaluator:
         costs.add_costs(answers := cohort.measure(asked, model, number))
         for line in by_reason(answers.failed):
             cohort.note(f"batch normalisation was measured without {line}")
-        if not answers.good:
+        if not (reports := answers.figures()):
             cohort.note("in some rounds no device measured batch normalisation", "warning")
             return None
-        counts = {name: cohort.members[name].survey.training_rows for name in answers.good}
+        counts = dict.fromkeys(reports, 1)
+        counts |= {name: cohort.members[name].survey.training_rows for name in answers.good}
         shares = capped(counts, cohort.settings.max_weight_ratio)
-        return moving_statistics.pooled(_bounded([*answers.good.values()]), [*shares.values()])
+        return moving_statistics.pooled(_bounded([*reports.values()]), [*shares.values()])
 
     def of_round(
         self, model: Floats, number: int, hung: Sequence[str]
@@ -99,7 +100,10 @@ class Evaluator:
             return quantize(tensor_ranges(float32, rows)), judges
         generated = tensor_ranges(float32, _generated_rows(schema))
         answers = cohort.calibrate(sampling.panel(cohort.settings, judges), float32, generated)
-        present, reports = [name for name in judges if name not in answers.failed], answers.good
+        present, reports = (
+            [name for name in judges if name not in answers.failed],
+            answers.figures(),
+        )
         for line in by_reason(answers.failed):
             cohort.note(f"int8 was calibrated without {line}")
         if not reports:
@@ -118,11 +122,14 @@ class Evaluator:
     def _needs_wide_ranges(
         self, file: bytes, narrow: bytes, wide: Sequence[str], judges: Sequence[str]
     ) -> bool:
-        """Whether they help the devices that claim them, at next to no cost to the rest."""
+        """Whether they help the devices that claim them, at next to no cost to the rest.
+
+        Where those have no scores of their own, the whole fleet's stand for them.
+        """
         cohort, gains = self.cohort, []
         scores = [tallies(cohort.score(judges, f, cohort.setup.schema)) for f in (file, narrow)]
         both = scores[0].keys() & scores[1].keys()
-        for names in (both.intersection(wide), both.difference(wide)):
+        for names in (both.intersection(wide) or both, both.difference(wide)):
             ratio = cohort.settings.max_weight_ratio
             new, old = (total({name: side[name] for name in names}, ratio) for side in scores)
             scored = new.rows and old.rows
@@ -131,7 +138,7 @@ class Evaluator:
 
 
 def tallies(scores: Answers[Scored]) -> dict[str, Tally]:
-    return {name: scored.tally for name, scored in scores.good.items()}
+    return {name: scored.tally for name, scored in scores.figures().items()}
 
 
 def _bounded(reports: list[Floats]) -> list[Floats]:

@@ -3,6 +3,8 @@
 These come from the devices' inputs, which can be made only once the fleet has a scaling.
 """
 
+from collections.abc import Callable, Collection
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -11,10 +13,17 @@ from edgefed_common.data import Table
 from edgefed_common.data.names import fold
 from edgefed_common.errors import EdgefedError, InputError, suggestion
 from edgefed_common.layout import Floats, Mask
+from edgefed_common.messages import Usage
 from edgefed_common.schema import Schema
 from edgefed_common.tasks.baseline import DRIFT, MOST_INPUTS, inputs_of
 from edgefed_common.wording import by_reason, quoted
 from edgefed_server.training.roster import Roster
+from edgefed_server.training.transport import Answers
+
+Describe = Callable[
+    [input_statistics.Kind, Schema, Collection[str]], tuple[Floats | None, Answers[Usage]]
+]
+"""`Roster.statistics`, or the same by a secure sum."""
 
 _LEAST_SCALE = 0.01
 """Features are in units of their channel's deviation. One that varies less is rounding or noise."""
@@ -24,7 +33,9 @@ _CONSTANTS_FLOOR = 1e-3
 """For an input that is constant on every device, in the fleet's deviations or its own unit."""
 
 
-def with_feature_scaling(schema: Schema, roster: Roster, public: Table | None) -> Schema:
+def with_feature_scaling(
+    schema: Schema, roster: Roster, describe: Describe, public: Table | None
+) -> Schema:
     """Public data takes the place of the devices'. A continued model keeps its scaling."""
     front_end = schema.front_end
     if not front_end or front_end.features == "raw" or front_end.mean:
@@ -32,13 +43,13 @@ def with_feature_scaling(schema: Schema, roster: Roster, public: Table | None) -
     if public:
         mean, square = input_statistics.statistics_of("features", schema, public.rows(schema))
     else:
-        mean, square = _fleets_mean("features", schema, roster)
+        mean, square = _fleets_mean("features", schema, roster, describe)
     scale = np.sqrt(np.maximum(square - mean**2, _LEAST_SCALE**2))
     scaled = replace(front_end, mean=tuple(mean.tolist()), scale=tuple(scale.tolist()))
     return replace(schema, front_end=scaled)
 
 
-def with_detector(schema: Schema, roster: Roster) -> Schema:
+def with_detector(schema: Schema, roster: Roster, describe: Describe) -> Schema:
     if not schema.detector:
         return schema
     if len(schema.input_shape) > 1 or schema.vocabulary or schema.input_shape[0] > MOST_INPUTS:
@@ -46,7 +57,7 @@ def with_detector(schema: Schema, roster: Roster) -> Schema:
             f"--task anomaly takes a table of up to {MOST_INPUTS:,} inputs, and these rows give "
             f"the shape {schema.input_shape}; use --drop, or a shorter --window"
         )
-    signals = _fleets_mean("signals", schema, roster)
+    signals = _fleets_mean("signals", schema, roster, describe)
     usual = input_statistics.usual_deviations(signals, roster.settings.max_weight_ratio)
     levels, changes = np.where(usual > 0, _FLOOR * usual, _CONSTANTS_FLOOR).tolist()
     named = roster.settings.drifting
@@ -75,8 +86,10 @@ def _named(names: tuple[str, ...], schema: Schema) -> Mask:
     return np.array([chosen.issuperset(own) for _, own in inputs_of(schema)])
 
 
-def _fleets_mean(kind: input_statistics.Kind, schema: Schema, roster: Roster) -> Floats:
-    mean, answers = roster.statistics(kind, schema, sorted(roster.members))
+def _fleets_mean(
+    kind: input_statistics.Kind, schema: Schema, roster: Roster, describe: Describe
+) -> Floats:
+    mean, answers = describe(kind, schema, sorted(roster.members))
     if mean is None:
         raise EdgefedError(f"no device could describe its rows ({by_reason(answers.failed)[0]})")
     for line in by_reason(answers.failed):

@@ -34,7 +34,7 @@ class RoundOutcome:
         return self.cohort.task.leading(tally) if tally and tally.rows else None
 
     def tallies(self) -> dict[str, Tally]:
-        return {name: scored.tally for name, scored in self.scores.good.items()}
+        return {name: scored.tally for name, scored in self.scores.figures().items()}
 
     def client_verdicts(self) -> Verdicts:
         counted = weighed(self.tallies(), self.cohort.settings.max_weight_ratio)
@@ -83,9 +83,10 @@ def _record_client(outcome: RoundOutcome, name: str) -> ClientRecord:
     reason = outcome.updates.failed.get(name) or outcome.scores.failed.get(name)
     usages = [reply.usage for reply in (update, score) if reply]
     settings = outcome.cohort.settings
-    shown = None if settings.public_data else update
+    shown = None if settings.public_data or settings.secure_aggregation else update
     samples = shown.rows * settings.epochs * shown.work_share if shown else None
-    verdict = outcome.verdict(score.tally if score else None)
+    tally = score.tally if score and not settings.secure_aggregation else None
+    verdict = outcome.verdict(tally)
     return ClientRecord(
         round=outcome.number,
         client=name,
@@ -93,9 +94,9 @@ def _record_client(outcome: RoundOutcome, name: str) -> ClientRecord:
         reason=reason,
         rows=shown.rows if shown else None,
         train_loss=shown.loss if shown else None,
-        held_out_rows=round(score.tally.rows) if score else None,
+        held_out_rows=round(tally.rows) if tally else None,
         loss=verdict.loss if verdict else None,
-        **fields_of(outcome.leading(score.tally if score else None)),
+        **fields_of(outcome.leading(tally)),
         cpu_seconds=measured.total(usage.cpu_seconds for usage in usages),
         ram_mb=measured.most(usage.ram_mb for usage in usages),
         energy_joules=measured.total(usage.energy_joules for usage in usages),

@@ -39,8 +39,8 @@ def export(
     }
     by_device, results, tests = {}, {}, {}
     for precision, tflite in files.items():
-        by_device[precision] = tallies(cohort.score(present, tflite, schema))
-        present = list(by_device[precision])  # One that hangs costs one deadline, not three.
+        by_device[precision] = tallies(scores := cohort.score(present, tflite, schema))
+        present = list(scores.good)  # One that hangs costs one deadline, not three.
         test = tests[precision] = evaluator.on_test_rows(tflite, schema)
         results[precision] = FileResult(
             bytes=len(tflite),
@@ -54,6 +54,7 @@ def export(
         round=number,
         epsilon=privacy.epsilon if privacy else None,
         privacy=privacy,
+        secure_aggregation=cohort.settings.secure_aggregation,
         keras=with_lineage(floats.keras, Lineage(schema=schema, privacy=privacy)),
         files=files,
         by_device=by_device,

@@ -70,7 +70,7 @@ class Roster:
         self.members: dict[str, Member] = earlier.members if earlier else {}
         self.left_out: dict[str, str] = earlier.left_out if earlier else {}
         self.notices: Notices = earlier.notices if earlier else {}
-        self._header: dict[str, Any] = {
+        self.header: dict[str, Any] = {
             "version": messages.VERSION,
             "session": session,
             "dataset": settings.dataset,
@@ -103,7 +103,7 @@ class Roster:
         """The mean of these devices' figures, if any gave them, and what that cost each."""
         attachment, settings = msgspec.msgpack.encode(schema), self.settings
         request = messages.StatisticsRequest(
-            **self._header, schema=messages.digest(attachment), kind=kind
+            **self.header, schema=messages.digest(attachment), kind=kind
         )
         nodes = {name: self.members[name].node_id for name in names}
         replies = ask(
@@ -121,6 +121,10 @@ class Roster:
         rows = {name: self.members[name].survey.training_rows for name in figures.good}
         shares = [*capped(rows, settings.max_weight_ratio).values()]
         return np.average([*figures.good.values()], axis=0, weights=shares), costs
+
+    def survey_request(self) -> messages.Request:
+        secure = self.settings.secure_aggregation
+        return (messages.OutlineRequest if secure else messages.SurveyRequest)(**self.header)
 
     def note(self, text: str, level: Level = "note") -> None:
         """Tell something once, and keep it for the summary."""
@@ -209,10 +213,13 @@ class Roster:
             for node in nodes
             if node not in enrolled or self._picked(enrolled[node])
         }
-        request = messages.SurveyRequest(**self._header)
         timeout_s = self.settings.longest_wait_s if needed else self.settings.round_timeout_s
-        answers = ask(self.host, asked, request, messages.SurveyReply, (), timeout_s)
-        reasons = answers.failed
+        answers = ask(self.host, asked, self.survey_request(), messages.SurveyReply, (), timeout_s)
+        reasons = answers.failed | {
+            name: "has an agent too old for --secure-aggregation; upgrade it"
+            for name, why in answers.failed.items()
+            if f"cannot answer {messages.OutlineRequest.message_type}" in why  # As 0.1.0 says
+        }
         self._cut_off = {asked[name] for name in answers.unreachable}
         silent = {asked[name] for name, why in reasons.items() if why == NO_ANSWER}
         self._resting |= dict.fromkeys(silent, time.monotonic() + _PATIENCE * timeout_s)

@@ -15,11 +15,15 @@ def seed_for(settings: Settings, *purpose: object) -> int:
 
 
 def sample_size(settings: Settings, devices: int) -> int:
-    return min(devices, max(1, round(settings.fraction * devices), settings.quorum or 1))
+    return min(
+        devices,
+        max(settings.least_devices, round(settings.fraction * devices), settings.quorum or 1),
+    )
 
 
 def quorum(settings: Settings, sampled: int) -> int:
-    return settings.quorum or max(1, min(settings.min_clients, (sampled + 1) // 2))
+    usual = min(settings.min_clients, (sampled + 1) // 2)
+    return max(settings.least_devices, settings.quorum or usual)
 
 
 def sample(

@@ -13,9 +13,6 @@ from edgefed_common.schema import Schema
 from edgefed_common.tasks import Tally, Task
 from edgefed_common.toolchain import Ranges
 
-NOT_FINITE = "its update is not finite"
-LOSS_NOT_FINITE = "its loss is not finite"
-
 # Far above any sound weight or loss, and low enough that squares and sums stay finite.
 _LARGEST = 1e15
 
@@ -53,7 +50,7 @@ def screen_update(
         raise OtherRowsError(f"it claims {reply.rows} rows, and the survey said {surveyed_rows}")
     change = unpack_update(reply.update, request.encoding, mask, size)
     if not (np.abs(change) < _LARGEST).all() or not _is_loss(reply.loss):
-        raise ValueError(NOT_FINITE)
+        raise ValueError(messages.NOT_FINITE)
     if request.wants_loss_before and not _is_loss(reply.loss_before):
         raise ValueError("it reports no usable loss from before training")
     planned = request.instructions.epochs * math.ceil(reply.rows / batch_size)
@@ -73,7 +70,7 @@ def screen_score(reply: messages.ScoreReply, survey: Survey, task: Task) -> Scor
             f"it scored {tally.rows:.0f} rows, and the survey said {survey.held_out_rows}"
         )
     if not _is_loss(reply.loss):
-        raise ValueError(LOSS_NOT_FINITE)
+        raise ValueError(messages.LOSS_NOT_FINITE)
     return Scored(tally, reply.usage)
 
 

@@ -28,6 +28,7 @@ from edgefed_server.training.outcome import RoundOutcome, record_round
 from edgefed_server.training.screening import Update
 from edgefed_server.training.setup import prepare
 from edgefed_server.training.state import Halt, State
+from edgefed_server.training.summed import cohort_type
 from edgefed_server.training.transport import Answers
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,8 @@ def resume_session(host: Host, folder: RunFolder) -> Summary:
             raise InputError(f"{folder.path} holds no checkpoint; start a new training session")
         host.tell(Finished(folder.summary(), str(folder.path)))
         return folder.summary()
-    cohort, state = Cohort(host, checkpoint.setup()), checkpoint.state()
+    setup, state = checkpoint.setup(), checkpoint.state()
+    cohort = cohort_type(setup.settings)(host, setup)
     earlier_s = sum(record.round_seconds for record in state.history)
     session = _Session(cohort, folder, checkpoint, time.monotonic() - earlier_s)
     session.aggregator.resume(state)
@@ -200,7 +202,7 @@ class _Session:
             hand_over = publisher is None or publisher.offer(candidate)
             self.checkpoint.remove()
         if hand_over:
-            present = list(model.by_device["int8"]) or cohort.online()
+            present = [n for n in model.by_device["int8"] if n in cohort.members] or cohort.online()
             cohort.score(present, model.files["float32"], model.schema, keep=True)
         self.host.tell(Finished(summary, str(self.folder.path)))
         return summary

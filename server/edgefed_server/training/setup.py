@@ -43,6 +43,7 @@ from edgefed_server.training.inputs import with_detector, with_feature_scaling
 from edgefed_server.training.roster import Roster, unfit
 from edgefed_server.training.server_rows import ServerRows, read_server_file
 from edgefed_server.training.state import Setup
+from edgefed_server.training.summed import cohort_type, pool_for
 
 
 def check_settings(settings: Settings, *, seeded: bool = False) -> None:
@@ -85,7 +86,8 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     public = read_server_file(settings.public_data, options, task) if settings.public_data else None
 
     roster = Roster(host, settings, session)
-    lineage = _lineage(roster)
+    aggregator = aggregator_for(settings)
+    lineage, pool = _lineage(roster), pool_for(roster)
     if not roster.wait_for_start():
         raise _too_few(host, settings, roster)
     surveys, circumstances = _evidence(roster, public, lambda s: read_test(_suiting(options, s)))
@@ -95,7 +97,11 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     _warn_of_idle_settings(roster)
     roster.settings = settings = with_model(settings, front_end)
     circumstances = dataclasses.replace(
-        circumstances, task=task, front_end=front_end, detector=detector_for(settings)
+        circumstances,
+        pool=None if public else pool,
+        task=task,
+        front_end=front_end,
+        detector=detector_for(settings),
     )
     if fixed or task == "anomaly":
         agreement = agree_schema(surveys, fixed, ratio, circumstances=circumstances)
@@ -109,7 +115,9 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     test = read_test(options)
     for text, level in agreement.notices.items():
         roster.note(text, level)
-    schema = with_detector(with_feature_scaling(schema, roster, public), roster)
+    describe = (pool or roster).statistics
+    schema = with_feature_scaling(schema, roster, describe, public)
+    schema = with_detector(schema, roster, describe)
     if test is not None and not ServerRows(test, options).count(schema):
         lack = "none of the classes that the devices have" if schema.classes else "no row to score"
         raise InputError(f"{test.name} has {lack}{', or no whole window' * bool(front_end)}")
@@ -126,9 +134,11 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     roster.leave_out({name: why for name, why in unfitting.items() if why})
     if not roster.members:
         raise InputError(f"no device can train this model {_reasons(roster)}")
+    if len(roster.members) < settings.least_devices and host.fixed_members:
+        raise _too_few(host, settings, roster)
     if settings.quorum and settings.quorum > len(roster.members) and host.fixed_members:
         raise InputError(f"a quorum of {settings.quorum} is more than the clients; lower it")
-    guarantee = aggregator_for(settings).guarantee(roster, lineage)
+    guarantee = aggregator.guarantee(roster, lineage)
     _warn_if_outvoting_is_idle(roster)
     fits, text = forecast(host.toolchain, compiled, schema)
     if fits:
@@ -136,7 +146,9 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     else:
         roster.note(text, "warning")
 
-    counted = {name: survey for name, survey in surveys.items() if name not in roster.left_out}
+    counted = {
+        name: survey for name, survey in agreement.surveys.items() if name not in roster.left_out
+    }
     setup = Setup(
         session=session,
         started=started,
@@ -150,8 +162,9 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
         continues=lineage is not None,
         averages_statistics=_averages_statistics(roster, plan),
         needs=needs,
+        usual_rows=pool.usual_rows if pool else 0.0,
     )
-    cohort = Cohort(host, setup, roster)
+    cohort = cohort_type(settings)(host, setup, roster)
     for name, member in sorted(cohort.members.items()):
         cohort.warn_of(name, member, had_a_say=public is None)
     return cohort

@@ -36,6 +36,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """Nobody can measure batch normalisation's statistics, so devices' own are averaged."""
     needs: tuple[str, ...] = ()
     """The abilities without which an agent cannot take part."""
+    usual_rows: float = 0.0
+    """Under secure aggregation, the median device's training rows, which bound each one's part."""
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from edgefed_common.layout import Floats
+from edgefed_common.messages import LOSS_NOT_FINITE, NOT_FINITE
 from edgefed_common.settings import Settings
 from edgefed_common.wording import listed
 from edgefed_server.compression import Compression
 from edgefed_server.records import Window
 from edgefed_server.scores import fleets_largest
 from edgefed_server.training.outcome import RoundOutcome
-from edgefed_server.training.screening import LOSS_NOT_FINITE, NOT_FINITE, Update
+from edgefed_server.training.screening import Update
 from edgefed_server.training.state import Best, Ending, Halt, State, Verdicts
 from edgefed_server.training.transport import Answers
 
@@ -146,7 +147,7 @@ def _mean(rounds: Sequence[Verdicts], judges: Collection[str]) -> NDArray[np.flo
 
 
 def _with_training_loss(state: State, outcome: RoundOutcome) -> State:
-    losses = [update.loss for update in outcome.updates.good.values()]
+    losses = [update.loss for update in outcome.updates.figures().values()]
     if not losses:
         return state
     now = median_low(losses)
@@ -168,7 +169,7 @@ def _halt_if_diverged(outcome: RoundOutcome, state: State) -> None:
     )
     start = (first.server_loss if settings.test_data else first.client_loss) or 0.0
     # A network that has blown up and died scores like guessing: only its training loss shows it.
-    training = [update.loss for update in outcome.updates.good.values()]
+    training = [update.loss for update in outcome.updates.figures().values()]
     if len(training) == 1 and len(state.online) > 1:
         training = []
     # One wild held-out row can make the starting loss as high as it likes.

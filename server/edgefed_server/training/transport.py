@@ -35,6 +35,11 @@ class Answers(Generic[Reply]):
     bytes_down: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """How long the server waited for each, on a grid with deadlines."""
+    summed: dict[str, Reply] | None = None
+    """Under secure aggregation, the figures that `good` is without. The names are no device's."""
+
+    def figures(self) -> dict[str, Reply]:
+        return self.good if self.summed is None else self.summed
 
     def silent(self) -> list[str]:
         """Those that hung. They are not waited for a second time in the same round."""
@@ -67,25 +72,33 @@ def ask(
     timeout_s: float,
     instead: Mapping[str, messages.Request] | None = None,
 ) -> Answers[Reply]:
-    """Ask these devices. One that says that it lacks attachments is sent them at once.
+    """`instead` has the requests, of the same type, of the devices that get one of their own."""
+    requests = {name: (node, (instead or {}).get(name, request)) for name, node in nodes.items()}
+    return ask_each(host, requests, reply_type, attachments, timeout_s)
 
-    `instead` has the requests, of the same type, of the devices that get one of their own.
-    """
+
+def ask_each(
+    host: Host,
+    requests: Mapping[str, tuple[int, messages.Request]],
+    reply_type: type[Reply],
+    attachments: Collection[bytes],
+    timeout_s: float,
+) -> Answers[Reply]:
+    """Ask each device's node. One that says that it lacks attachments is sent them at once."""
     answers, started = Answers[Reply](), time.monotonic()
+    nodes = {name: node for name, (node, _) in requests.items()}
+    distinct = {id(request): request for _, request in requests.values()}
     names, supplied = {node: name for name, node in nodes.items()}, set()
-    own = instead or {}
 
     @cache
-    def body_with(whose: str, digests: str) -> bytes:
+    def body_with(key: int, digests: str) -> bytes:
         wanted = tuple(blob for blob in attachments if digests and messages.digest(blob) in digests)
-        return msgspec.msgpack.encode(
-            msgspec.structs.replace(own.get(whose, request), attachments=wanted)
-        )
+        return msgspec.msgpack.encode(msgspec.structs.replace(distinct[key], attachments=wanted))
 
     def message(name: str, digests: str = "") -> Message:
-        body = body_with(name if name in own else "", digests)
-        answers.bytes_down[name] += len(body)
-        return new_message(content_of(body), nodes[name], request.message_type)
+        node, request = requests[name]
+        answers.bytes_down[name] += len(body := body_with(id(request), digests))
+        return new_message(content_of(body), node, request.message_type)
 
     def follow_up(reply: Message) -> Message | None:
         if (name := names.get(reply.metadata.src_node_id)) is None:

@@ -68,6 +68,12 @@ _TRAINING = (
         default=None,
         help="Under privacy: take those from the devices, outside the guarantee.",
     ),
+    click.option(
+        "--secure-aggregation",
+        is_flag=True,
+        default=None,
+        help="The server learns only sums over three devices or more, and no one device's part.",
+    ),
     _flag("seed", "N", "The same seed gives the same model."),
     click.option(
         "--config",

@@ -17,6 +17,8 @@ _FIRST_PAUSE_S = 0.01
 class PolledGrid(DirectGrid):
     """Flower's own wait looks only every 3 s on a SuperLink, and outlives a crashed simulation."""
 
+    nodes_remember = False
+
     def __init__(
         self, queues: Grid, longest_pause_s: float, ended: threading.Event | None = None
     ) -> None:

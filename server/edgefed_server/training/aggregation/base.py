@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
+from edgefed_common import messages
 from edgefed_common.layout import Layout, Mask, TensorSpec
 from edgefed_common.settings import Settings
 from edgefed_common.tensors import Tensor
@@ -62,11 +63,18 @@ class Aggregator(ABC):
         """How many of these devices' updates make a round. It may raise Halt instead."""
         return needed
 
+    def train(
+        self, names: Sequence[str], request: messages.TrainRequest, state: State, quorum: int
+    ) -> Answers[Update]:
+        """One attempt at a round."""
+        return self.cohort.train(names, request, state.model.array())
+
     def collect(self, state: State, number: int) -> tuple[list[str], Answers[Update], bool]:
         """The devices that were sampled, their updates, and whether those are a quorum."""
         cohort, settings, host = self.cohort, self.settings, self.cohort.host
         strategy = strategies.STRATEGIES[settings.strategy]
         mu = settings.proximal_mu if "proximal_mu" in strategy.settings else 0.0
+        request = cohort.train_request(state.model.array(), number, mu, strategy.weighs_losses)
         failed: set[str] = set()
         for attempts_left in reversed(range(_ATTEMPTS)):
             needed = sampling.quorum(settings, sampling.sample_size(settings, len(cohort.members)))
@@ -75,7 +83,7 @@ class Aggregator(ABC):
             quorum = self.quorum(sampled, needed)
             dropped = sampling.dropouts(settings, sampled, number)
             asked = [name for name in sampled if name not in dropped]
-            updates = cohort.train(asked, state.model.array(), number, mu, strategy.weighs_losses)
+            updates = self.train(asked, request, state, quorum)
             cohort.halt_if_stopped()
             # Trying again cannot help where it is the seeded dropouts that break the quorum.
             if len(updates.good) + len(dropped) >= quorum:

@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -38,7 +39,7 @@ _LEAST_VARIANCE = 1e-3
 
 class PrivateAggregator(Aggregator):
     steered_by_scores = False  # Choosing by devices' data would be a release of its own.
-    unread = ("early_stop_window", "weighting", "suspects")
+    unread: ClassVar[tuple[str, ...]] = ("early_stop_window", "weighting", "suspects")
 
     def __init__(self, cohort: Cohort) -> None:
         super().__init__(cohort)
@@ -47,6 +48,8 @@ class PrivateAggregator(Aggregator):
         self._noise = cohort.setup.guarantee.noise_multiplier
         self._ledger, self._session = cohort.host.ledger, cohort.setup.session
         self._earlier = cohort.setup.guarantee.earlier
+        given = self.settings.dp_clip or 0
+        self._most_clip = self.settings.dp_max_clip or max(_MAX_CLIP_NORM, given)
 
     @staticmethod
     def check(settings: Settings, seeded: bool) -> None:
@@ -114,7 +117,7 @@ class PrivateAggregator(Aggregator):
         if not has_quorum:
             return state, updates
         self._ledger.charge(self._session, self._charged(sampled), self._noise)
-        mean, clip_norm = self._release(updates, state.clip_norm, number)
+        mean, clip_norm = self._release(updates, self.clip_norm(state), number)
         state = self.step(state, [Contribution(mean, 1.0)], number)
         # Noise can push a moving variance below zero.
         variances = self.moves & self.cohort.plan.layout.where(
@@ -161,20 +164,25 @@ class PrivateAggregator(Aggregator):
             seeded=self.cohort.host.seeded,
         )
 
+    def clip_norm(self, state: State) -> float:
+        return state.clip_norm or min(self._most_clip, self.settings.dp_clip or _FIRST_CLIP_NORM)
+
+    def clipped_sum(self, updates: Answers[Update], clip_norm: float) -> mechanism.ClippedSum:
+        changes = [update.change[self.moves] for update in updates.good.values()]
+        return mechanism.clipped_sum(changes, clip_norm)
+
     def _release(
-        self, updates: Answers[Update], clip_norm: float | None, number: int
+        self, updates: Answers[Update], clip_norm: float, number: int
     ) -> tuple[Floats, float]:
         """The noised mean update, and the next clip norm."""
-        settings, layout = self.settings, self.cohort.plan.layout
-        most = settings.dp_max_clip or max(_MAX_CLIP_NORM, settings.dp_clip or 0)
-        clip_norm = clip_norm or min(most, settings.dp_clip or _FIRST_CLIP_NORM)
+        settings, layout, most = self.settings, self.cohort.plan.layout, self._most_clip
         # Whoever knows the seed could subtract the noise.
         seed = sampling.seed_for(settings, "noise", number)
         random = np.random.default_rng(seed if self.cohort.host.seeded else secrets.randbits(128))
         moves, mean = self.moves, np.zeros(layout.size, np.float32)
-        changes = [update.change[moves] for update in updates.good.values()]
+        clipped = self.clipped_sum(updates, clip_norm)
         mean[moves], unclipped = mechanism.release(
-            changes, int(moves.sum()), clip_norm, self._noise, self._accountant.planned, random
+            clipped, int(moves.sum()), clip_norm, self._noise, self._accountant.planned, random
         )
         return mean, mechanism.next_clip_norm(clip_norm, unclipped, settings.dp_quantile, most)
 

@@ -1,0 +1,1 @@
+"""Secure aggregation. docs/security.md says what it promises, and docs/protocol.md how it runs."""
