@@ -11,6 +11,7 @@ from typing import Any
 from edgefed_agent.published import PublishedModels
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.prediction import Predictor
+from edgefed_common.shortcut import Shortcut
 from edgefed_common.tasks import Answer
 
 log = logging.getLogger(__name__)
@@ -34,8 +35,8 @@ class LiveModel:
         self._models, self._path, self._check = models, models.path(name), check
         self._lock = threading.RLock()
         self._stamp, self._due = self._file_stamp(), 0.0
+        self._first_features: tuple[str, ...] = ()
         self._load()
-        self._first_features = self._predictor.schema.features
 
     def __repr__(self) -> str:
         return f"<LiveModel {self.name}, version {self.version}>"
@@ -59,12 +60,12 @@ class LiveModel:
         with self._lock:
             if time.monotonic() > self._due:
                 self.current()
-            if self._predictor.schema.features != self._first_features and not _named(rows):
+            if self._other_features and not _named(rows):
                 raise InputError(
                     f"version {self._version} of {self.name} takes other features than the one "
                     "that was opened; give rows as dicts, or call live_model again"
                 )
-            return self._predictor.predict(rows)
+            return (self._shortcut and self._shortcut.answer(rows)) or self._predictor.predict(rows)
 
     def reset(self) -> None:
         """The next row starts a new series, as after a pause in the samples."""
@@ -97,6 +98,9 @@ class LiveModel:
             predictor.learn(self._normal_rows)
         predictor.rows = rows_so_far
         self._predictor, self._version = predictor, model.version
+        self._shortcut = Shortcut.beside(predictor, model.tflite)
+        self._first_features = self._first_features or model.schema.features
+        self._other_features = model.schema.features != self._first_features
 
     def _file_stamp(self) -> list[tuple[int, int]]:
         stamps = []

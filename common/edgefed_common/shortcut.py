@@ -45,7 +45,8 @@ class Shortcut:
         """None unless each answer is that of a float model to one row of a table's numbers."""
         schema = predictor.schema
         plain = len(schema.shape) == 1 and not (schema.categories or schema.vocabulary)
-        if not plain or predictor.columns != task_of(schema).columns:
+        stateful = schema.front_end or schema.detector
+        if not plain or stateful or predictor.columns != task_of(schema).columns:
             return None
         try:
             allocate(interpreter := open_interpreter(tflite))
