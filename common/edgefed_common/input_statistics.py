@@ -35,7 +35,7 @@ def statistics_of(kind: Kind, schema: Schema, rows: Rows) -> Floats:
 
 def _features(schema: Schema, rows: Rows) -> Doubles:
     """Each feature's mean and mean square, over an even spread of the windows."""
-    spread = np.linspace(0, len(rows) - 1, min(len(rows), _WINDOWS)).astype(np.int64)
+    spread = np.linspace(0, len(rows) - 1, min(len(rows), _WINDOWS)).astype(np.intp)
     sums = np.zeros(shape_of("features", schema))
     for part in np.split(spread, range(_PART_WINDOWS, len(spread), _PART_WINDOWS)):
         x = rows.take(part)[0].astype(np.float64).reshape(len(part), -1, sums.shape[1])

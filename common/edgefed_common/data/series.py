@@ -23,7 +23,7 @@ GAP_STEPS = 2.5
 _PART_ROWS = 1 << 16
 _PROBES = 4096
 
-Indices = NDArray[np.int64]
+Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _examined(
     steps: NDArray[Any], labels: NDArray[Any], positions: NDArray[Any], start: int, stop: int
 ) -> _Series:
     """A coarse clock gives many steps of 0, so the usual step is among those above that."""
-    probes = np.linspace(start + 1, stop - 1, min(stop - start - 1, _PROBES)).astype(np.int64)
+    probes = np.linspace(start + 1, stop - 1, min(stop - start - 1, _PROBES)).astype(np.intp)
     probed = steps[positions[probes]]
     probed = np.sort(probed[probed > 0])
     usual = float(probed[(len(probed) - 1) // 2]) if len(probed) else np.inf

@@ -77,7 +77,7 @@ class Regression:
     def calibration_rows(self, rows: Rows) -> Floats:
         """With the least and the greatest targets' rows, which an even spread would miss."""
         order = np.argsort(np.concatenate([y for _, y in chunks(rows)]), kind="stable")
-        ends = np.union1d(order[:_EXTREME_ROWS], order[-_EXTREME_ROWS:]).astype(np.int64)
+        ends = np.union1d(order[:_EXTREME_ROWS], order[-_EXTREME_ROWS:]).astype(np.intp)
         return np.concatenate([calibration_rows(rows), rows.take(ends)[0]])
 
     def tally(self, model: Outputs, rows: Rows, earlier: Rows | None = None) -> Tally:
