@@ -1,6 +1,6 @@
 """A whole 512 MB arm64 system with systemd, in which the agent's real unit trains and recovers.
 
-    python -m tests.arm.guest
+    .ci/check-guest
 
 It needs root, to lay out the disk. The guest's network reaches one port of this machine's loopback,
 which is this program's own server, and nothing else.
@@ -64,6 +64,7 @@ def make_disk(folder):
     make_environment(GUEST, GUEST.folder / "venv", "/usr/bin")
     run("cp", "--archive", GUEST.root, root)  # shutil would read its device nodes.
     shutil.copytree(GUEST.folder / "venv", venv)
+    (root / "bin/sh").symlink_to("busybox")
     (venv / "bin/python").symlink_to("/usr/bin/python3.11")
     for name, content in FILES.items():
         (path := root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -4,11 +4,13 @@ Nothing here runs an ARM program, and so nothing needs binfmt or a chroot. It as
 package indexes, which is why pytest collects nothing in this folder.
 """
 
+import atexit
 import py_compile
 import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 import tomllib
 from dataclasses import dataclass
 from functools import cache
@@ -126,8 +128,10 @@ def make_environment(system, venv, home):
 
 @cache
 def wheel():
-    run(UV, "build", "--python", sys.executable, "--wheel", "--clear", "-o", BUILD / "dist", ROOT)
-    return next((BUILD / "dist").glob("*.whl"))
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    run(UV, "build", "--python", sys.executable, "--wheel", "--out-dir", folder, ROOT)
+    return next(folder.glob("*.whl"))
 
 
 def requirements(machine):

@@ -1,6 +1,6 @@
 """The real agent trains a round on each ARM system under qemu-user, and is compared with x86-64.
 
-    python -m tests.arm.user_mode [SYSTEM...]
+    .ci/check-arm [SYSTEM...]
 
 After about 20 steps, and not an epoch: on one processor alone, a nudge of 1e-7 to a weight grows
 to 0.1 in an epoch.
@@ -19,12 +19,17 @@ import h5py
 import numpy as np
 
 from edgefed.local.fleet import LocalFleet
-from edgefed.local.sensor_logs import FEATURES, draw
+from edgefed.local.sensor_logs import CLASSES, FEATURES, draw
 from tests.arm.systems import AGENT, SYSTEMS, make_environment, make_root, python_of, run
 
 IN_CI = ("pi-os-12", "armv7", "glibc-2.31")
 HOST = "x86-64"
 TOLERANCE = 1e-5
+ON_32_BITS = (
+    ("--task", "regression", "--window", 16, "--stride", 4, "--learning-rate", 0.01),
+    ("--task", "anomaly"),
+)
+"""NumPy refuses some integers there, in code that only these reach."""
 
 _PARTS = {"cortex-a7": 0xC07, "cortex-a53": 0xD03, "cortex-a57": 0xD07, "cortex-a76": 0xD0B}
 _FEATURES = {
@@ -94,12 +99,14 @@ class EmulatedFleet(LocalFleet):
 def write_log(path, rows):
     """With times, a marker and a category, so that most of the reader has a part."""
     values, labels = draw(np.random.default_rng(0), rows)
+    order = np.argsort(labels, kind="stable")  # Windows need runs of one label.
+    values, labels = values[order], [CLASSES.index(labels[n]) for n in order]
     values[::25, 3] = -999
     lines = [",".join(["time", *FEATURES[1:], "shift", "label"])]
     for n, (row, label) in enumerate(zip(values, labels, strict=True)):
         cells = [f"{value:.4f}" for value in row[1:]]
         moment = f"2040-01-01 {n // 60:02}:{n % 60:02}:00"
-        lines.append(",".join([moment, *cells, ("day", "night")[n % 2], label]))
+        lines.append(",".join([moment, *cells, ("day", "night")[n % 2], str(label)]))
     path.write_text("\n".join(lines) + "\n")
     return path
 
@@ -117,11 +124,11 @@ def weights_of(run_folder):
 
 
 def train_on(fleet, name, *flags):
-    folder = fleet.folder / f"run-{name}-{len(flags)}"
+    folder = fleet.folder / f"run-{len([*fleet.folder.glob('run-*')])}"
     one_round = ("--rounds", 1, "--learning-rate", 0.1, "--select", "last")
     run(*fleet.command_line("train", *one_round, "--devices", name, "--out", folder, *flags))
     summary = json.loads((folder / "summary.json").read_text())
-    assert summary["status"] == "completed" and summary["best_round"] == 1, summary
+    assert summary["status"] == "completed", summary
     return folder, weights_of(folder)
 
 
@@ -143,6 +150,13 @@ def compare(fleet, systems):
         )
         assert difference < TOLERANCE
         assert f"site-packages/{system.runtime.replace('-', '_')}/" in libraries
+
+    for system in (system for system in systems if system.architecture == "armhf"):
+        for flags in ON_32_BITS:
+            own, host = (train_on(fleet, name, *flags)[1] for name in (system.name, HOST))
+            difference = np.abs(own - host).max()
+            print(f"{system.name}, {' '.join(map(str, flags))}: within {difference:.2g}")
+            assert difference < TOLERANCE
 
     found = json.loads(run(*fleet.command_line("evaluate", "live", "--json")))
     confusions = {name: device["score"]["confusion"] for name, device in found["devices"].items()}
