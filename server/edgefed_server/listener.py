@@ -7,6 +7,7 @@ counts as activity, so sending a byte now and then holds no place.
 """
 
 import asyncio
+import asyncio.sslproto
 import errno
 import itertools
 import resource
@@ -15,7 +16,7 @@ import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import web
 
@@ -32,6 +33,8 @@ _TURNOVER_S = 0.001
 _REQUEST_BUDGET_BYTES = 32 * 2**20
 """Shared among the strangers that are served: what each may send without being answered."""
 _UNSENT_BYTES = 16 * 2**10
+_TLS_PIECE_BYTES = 8 * 2**10
+"""A connection under TLS has three buffers, each as large as the most that it ever held."""
 _BACKLOG = 2048
 _RETRY_S = 0.02
 _SWEEP_S = 1.0
@@ -44,7 +47,7 @@ def welcome(request: web.BaseRequest) -> None:
 
 
 class Listener:
-    """`most_served` of the strangers are served at once. Each costs 0.3 MB under TLS."""
+    """`most_served` of the strangers are served at once."""
 
     def __init__(
         self, app: web.Application, most_served: int, tls: ssl.SSLContext | None = None
@@ -55,6 +58,9 @@ class Listener:
         )
         self._most = min(MOST_STRANGERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
         self._most_served, self._tls = most_served, tls
+        if tls:
+            # asyncio would read 256 KiB at a time, and has no option for it.
+            asyncio.sslproto.SSLProtocol.max_size = _TLS_PIECE_BYTES
         self.most_unanswered_bytes = _REQUEST_BUDGET_BYTES // most_served
         # Each in the order of the time that it holds: of arrival, or of the last answer.
         self.waiting: dict[socket.socket, float] = {}
@@ -207,7 +213,9 @@ class _Stranger(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        if not transport.get_extra_info("sslcontext"):
+        if transport.get_extra_info("sslcontext"):
+            transport = cast(asyncio.Transport, _InPieces(self._transport))
+        else:
             self._transport.set_write_buffer_limits(0)
         self._handler.connection_made(transport)
 
@@ -232,6 +240,20 @@ class _Stranger(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.forget()
         self._handler.connection_lost(exc)
+
+
+class _InPieces:
+    """A transport under TLS that is given a little at a time to encrypt."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        for start in range(0, len(data), _TLS_PIECE_BYTES):
+            self._transport.write(data[start : start + _TLS_PIECE_BYTES])
 
 
 async def _note_answer(request: web.Request, response: web.StreamResponse) -> None:
