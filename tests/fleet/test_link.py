@@ -1,5 +1,7 @@
 """The link under strain: losses, silence, slowness, and peers that break the protocol."""
 
+import asyncio
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgefed.local.fleet import wait_until
-from edgefed_agent.link import RefusedError, calls, connection
+from edgefed_agent.link import RefusedError, connection
+from edgefed_agent.link.websocket import WebSocket
 from edgefed_common.link import channel, frames
 from edgefed_common.messages import UNREACHABLE
 from edgefed_server.fleet import port as fleet_port
@@ -173,12 +176,40 @@ def test_a_bad_frame_costs_that_device_its_link_and_nobody_else(port, background
 
 
 async def answer_with(membership, frame):
-    async with calls.pinned_session(membership) as session:
-        socket = await session.ws_connect(membership.url(frames.LINK_PATH))
+    async with connection.connected(membership) as socket:
         await socket.receive()
         with suppress(OSError):
             await socket.send_bytes(frame)
             await socket.receive()
+
+
+@pytest.mark.parametrize("around", [0, 126, 2**16])
+def test_frames_of_every_kind_of_length_cross_both_ways(port, background, around):
+    Agent(background, joined(port.state, "pi"), echo)
+    port.wait_online("pi")
+    for length in range(max(around - 60, 0), around + 2):
+        body = msgspec.msgpack.encode(random.Random(length).randbytes(length))
+        assert ask(port.grid(), {PI: body}) == {PI: body}
+
+
+@pytest.mark.parametrize(
+    ("arriving", "expected"),
+    [
+        # RFC 6455's examples of a message in two frames and of a ping, one inside the other.
+        (b"\x01\x03Hel\x89\x05Hello\x80\x02lo", [(9, b"Hello"), (1, b"Hello")]),
+        (b"\x88\x02\x03\xe8", [(8, 1000)]),
+        (b"\x82\x7f" + (2**40).to_bytes(8), [(8, channel.TOO_LARGE)]),
+        (b"\x02\x06 first\x80\x06second", [(8, channel.TOO_LARGE)]),
+    ],
+)
+def test_an_agent_joins_the_parts_of_a_message_and_refuses_a_large_one(arriving, expected):
+    async def received():
+        reader = asyncio.StreamReader()
+        reader.feed_data(arriving)
+        socket = WebSocket(reader, None, PATIENCE_S, largest_bytes=10)
+        return [await socket.receive() for _ in expected]
+
+    assert asyncio.run(received()) == expected
 
 
 def test_an_agent_declines_to_send_a_reply_that_the_server_would_refuse(port, background):

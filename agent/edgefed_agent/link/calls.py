@@ -1,13 +1,16 @@
 """Reaching the server: joining, checking the way, and naming what went wrong."""
 
 import asyncio
+import functools
+import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from edgefed_common.errors import EdgefedError
 from edgefed_common.link import frames
@@ -42,9 +45,6 @@ class Membership(msgspec.Struct, frozen=True):
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    def url(self, path: str) -> URL:
-        return URL.build(scheme="https", host=self.host, port=self.port, path=path)
-
 
 def join(token_text: str, address: tuple[str, int] | None = None) -> Membership:
     """Trade a token for a credential, at the token's address unless another is given."""
@@ -62,57 +62,99 @@ def check(membership: Membership) -> None:
 
 
 async def call(membership: Membership, method: str, path: str) -> bytes:
-    with explained(membership):
-        async with (
-            pinned_session(membership) as session,
-            session.request(method, membership.url(path), allow_redirects=False) as response,
-        ):
-            content = await response.read()
-    if response.status == 200:
+    async with request(membership, method, path) as (_, _, content):
         return content
-    failure = RefusedError if response.status == 403 else EdgefedError
-    reason = content[:_LONGEST_TEXT_BYTES].decode(errors="replace")
-    raise failure(f"the server at {membership.address} refused this device: {reason}")
 
 
-def pinned_session(
-    membership: Membership, timeout_s: float = _CALL_TIMEOUT_S
-) -> aiohttp.ClientSession:
-    """The pin is checked before a request is sent. It needs neither a clock nor a host name."""
-    pin = aiohttp.Fingerprint(bytes.fromhex(membership.fingerprint))
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=pin),
-        timeout=aiohttp.ClientTimeout(total=timeout_s),
-        headers={
-            "Authorization": f"Bearer {membership.credential}",
-            frames.VERSION_HEADER: str(frames.VERSION),
-        },
-    )
+@asynccontextmanager
+async def request(
+    membership: Membership,
+    method: str,
+    path: str,
+    upgrade: Mapping[str, str] | None = None,
+    timeout_s: float = _CALL_TIMEOUT_S,
+) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter, bytes]]:
+    """The connection and the answer's body, if the server agrees. Leaving closes the connection."""
+    headers = {
+        "Host": membership.address,
+        "Authorization": f"Bearer {membership.credential}",
+        frames.VERSION_HEADER: str(frames.VERSION),
+        **(upgrade or {"Content-Length": "0"}),
+    }
+    lines = [f"{method} {path} HTTP/1.1", *(f"{name}: {text}" for name, text in headers.items())]
+    with ExitStack() as stack:
+        with _explained(membership):
+            async with asyncio.timeout(timeout_s):
+                reader, writer = await _connect(membership)
+                stack.callback(writer.transport.abort)
+                _check_pin(membership, writer.get_extra_info("ssl_object"))
+                writer.write("\r\n".join([*lines, "", ""]).encode())
+                status, content = await _answer(reader)
+        if status != (101 if upgrade else 200):
+            failure = RefusedError if status == 403 else EdgefedError
+            reason = content[:_LONGEST_TEXT_BYTES].decode(errors="replace")
+            raise failure(f"the server at {membership.address} refused this device: {reason}")
+        yield reader, writer, content
+
+
+async def _connect(membership: Membership) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    try:
+        return await asyncio.open_connection(
+            membership.host, membership.port, ssl=_tls(), happy_eyeballs_delay=0.25
+        )
+    except ssl.SSLError:
+        raise WrongServerError(
+            f"{membership.address} does not speak TLS, so it is not an edgefed fleet port; "
+            "check the address"
+        ) from None
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    """The pin stands in for the usual checks. It needs neither a clock nor a host name."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def _check_pin(membership: Membership, tls: ssl.SSLObject | None) -> None:
+    if tls is None:
+        raise ConnectionResetError
+    certificate = tls.getpeercert(binary_form=True) or b""
+    if hashlib.sha256(certificate).digest() != bytes.fromhex(membership.fingerprint):
+        raise WrongServerError(
+            f"refused the server at {membership.address}: its certificate is not the one in the "
+            "join token. Check the address; if the server was set up anew, join again with a new "
+            "token"
+        )
+
+
+async def _answer(reader: asyncio.StreamReader) -> tuple[int, bytes]:
+    """The status and the body. The fleet port always gives the length of a body."""
+    head = await reader.readuntil(b"\r\n\r\n")
+    status = re.match(rb"HTTP/1\.[01] (\d{3})", head)
+    length = re.search(rb"\r\ncontent-length: *(\d{1,6})\r\n", head, re.IGNORECASE)
+    if not status:
+        raise ConnectionError
+    return int(status[1]), await reader.readexactly(int(length[1]) if length else 0)
 
 
 @contextmanager
-def explained(membership: Membership) -> Iterator[None]:
-    """Turn a network failure into its cause and fix. aiohttp's own errors can hold the headers."""
+def _explained(membership: Membership) -> Iterator[None]:
+    """Turn a network failure into its cause and fix."""
     address = membership.address
     try:
         yield
-    except aiohttp.ServerFingerprintMismatch:
-        raise WrongServerError(
-            f"refused the server at {address}: its certificate is not the one in the join token. "
-            "Check the address; if the server was set up anew, join again with a new token"
-        ) from None
-    except aiohttp.ClientSSLError:
-        raise WrongServerError(
-            f"{address} does not speak TLS, so it is not an edgefed fleet port; check the address"
-        ) from None
-    except aiohttp.ClientConnectorDNSError:
+    except (socket.gaierror, UnicodeError):
         raise EdgefedError(
             f"cannot find the host {membership.host}; check this device's network and the name"
         ) from None
-    except (aiohttp.ClientError, OSError) as error:
-        number = getattr(error, "errno", None)
+    except (OSError, EOFError, asyncio.LimitOverrunError) as error:
+        # After trying several addresses, asyncio has their error numbers only in its text.
+        number = re.search(r"\[Errno (\d+)", str(error))
         cause = "no answer" if isinstance(error, TimeoutError) else "the connection broke"
+        cause = os.strerror(int(number[1])) if number else cause
         raise EdgefedError(
-            f"cannot reach the server at {address} ({os.strerror(number) if number else cause}); "
+            f"cannot reach the server at {address} ({cause}); "
             "check that `edgefed server run` is running, and that this device can reach that port"
         ) from None

@@ -1,18 +1,21 @@
 """One outbound connection to the server, made again whenever it is lost."""
 
 import asyncio
+import base64
 import logging
+import os
 import random
 import threading
 import time
-from contextlib import aclosing
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from typing import NoReturn
 
-import aiohttp
 import msgspec
 
 from edgefed_agent.link import calls
 from edgefed_agent.link.calls import Membership, RefusedError, WrongServerError
+from edgefed_agent.link.websocket import WebSocket
 from edgefed_agent.link.worker import Worker
 from edgefed_agent.replies import Responder
 from edgefed_common.errors import EdgefedError
@@ -26,7 +29,6 @@ _LONGEST_PAUSE_S = 10.0
 _ATTEMPT_S = (25.0, 45.0)
 """With one limit for all, a fleet that swamps a slow server would give up and retry in step."""
 _SETTLED_S = 2.0
-_CLOSE_TIMEOUT_S = 2.0
 
 _DECODER: msgspec.msgpack.Decoder[frames.ToAgent] = msgspec.msgpack.Decoder(frames.ToAgent)
 
@@ -77,8 +79,8 @@ async def serve(
 async def _stay_connected(
     membership: Membership, worker: Worker, description: frames.Description
 ) -> None:
-    async with calls.pinned_session(membership, random.uniform(*_ATTEMPT_S)) as session:
-        channel = Channel(await _open(session, membership), _DECODER)
+    async with connected(membership) as socket:
+        channel = Channel(socket, _DECODER)
         await channel.send(frames.Hello(description))
         log.info("connected to %s as %s", membership.address, membership.name)
         try:
@@ -95,18 +97,16 @@ async def _stay_connected(
             worker.cancel_all()
 
 
-async def _open(
-    session: aiohttp.ClientSession, membership: Membership
-) -> aiohttp.ClientWebSocketResponse:
-    with calls.explained(membership):
-        try:
-            return await session.ws_connect(
-                membership.url(frames.LINK_PATH),
-                heartbeat=SILENCE_S,
-                max_msg_size=frames.LARGEST_REQUEST_BYTES,
-                timeout=aiohttp.ClientWSTimeout(ws_close=_CLOSE_TIMEOUT_S),
-            )
-        except aiohttp.WSServerHandshakeError:
-            # aiohttp drops the body of a failed handshake, so ask for the reason.
-            await calls.call(membership, "GET", frames.CHECK_PATH)
-            raise
+@asynccontextmanager
+async def connected(membership: Membership) -> AsyncIterator[WebSocket]:
+    upgrade = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
+    }
+    opening = calls.request(
+        membership, "GET", frames.LINK_PATH, upgrade, random.uniform(*_ATTEMPT_S)
+    )
+    async with opening as (reader, writer, _):
+        yield WebSocket(reader, writer, 1.5 * SILENCE_S, frames.LARGEST_REQUEST_BYTES)

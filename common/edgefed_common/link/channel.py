@@ -4,10 +4,10 @@ import asyncio
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import Any, Generic, Protocol, TypeVar
+from enum import IntEnum
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
-from aiohttp import WebSocketError, WSCloseCode, WSMessage, WSMsgType
 
 from edgefed_common.link.frames import ToAgent, ToServer
 
@@ -15,13 +15,31 @@ BEAT_S = 8.0
 SILENCE_S = 24.0
 """aiohttp's `heartbeat`: after this long without a byte it pings, and waits half as long again."""
 
-_SIGNS_OF_LIFE = (WSMsgType.PING, WSMsgType.PONG)
+TOO_LARGE = 1009
+"""The code with which a WebSocket is closed over a message that is too large."""
 
 Incoming = TypeVar("Incoming")
 
 
+class Kind(IntEnum):
+    """A WebSocket's opcodes."""
+
+    TEXT = 1
+    BINARY = 2
+    CLOSE = 8
+    PING = 9
+    PONG = 10
+
+
+class Message(NamedTuple):
+    """As aiohttp has it. When a socket ends, `data` is the code for that, or an exception."""
+
+    type: int
+    data: Any
+
+
 class Socket(Protocol):
-    async def receive(self) -> WSMessage: ...
+    async def receive(self) -> Message: ...
 
     async def send_bytes(self, data: bytes) -> None: ...
 
@@ -67,14 +85,14 @@ class Channel(Generic[Incoming]):
 
     async def _receive(self) -> Incoming:
         try:
-            while (message := await self._socket.receive()).type in _SIGNS_OF_LIFE:
-                if message.type is WSMsgType.PING:
+            while (message := await self._socket.receive()).type in (Kind.PING, Kind.PONG):
+                if message.type == Kind.PING:
                     await self._socket.pong(message.data)
                 elif answered := self._pings.pop(bytes(message.data), None):
                     answered.set()
         except OSError:
             raise LinkLostError("the connection closed") from None
-        if message.type is WSMsgType.BINARY:
+        if message.type == Kind.BINARY:
             try:
                 return self._decoder.decode(message.data)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -90,12 +108,10 @@ class Channel(Generic[Incoming]):
                 await self._socket.pong()
 
 
-def _cause(message: WSMessage) -> str:
-    if message.type is WSMsgType.TEXT:
+def _cause(message: Message) -> str:
+    if message.type == Kind.TEXT:
         return "a frame was malformed"
     if isinstance(message.data, TimeoutError):
         return "the heartbeats stopped"
-    code = message.data.code if isinstance(message.data, WebSocketError) else message.data
-    return (
-        "a frame was too large" if code == WSCloseCode.MESSAGE_TOO_BIG else "the connection closed"
-    )
+    code = getattr(message.data, "code", message.data)
+    return "a frame was too large" if code == TOO_LARGE else "the connection closed"
