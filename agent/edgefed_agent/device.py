@@ -76,6 +76,8 @@ class Device:
     sums: SecureSums = field(default_factory=SecureSums)
     only_sums: Callable[[], bool] = bool
     """Whether it gives none of its own figures."""
+    room_mb: Callable[[], float | None] = lambda: None
+    """Gives the most memory that it may take, if that is known."""
 
     def answer(self, request: messages.Request) -> messages.Reply:
         if isinstance(request, messages.ModelsRequest):
@@ -92,6 +94,8 @@ class Device:
         if data.survey().rows < self.min_rows:
             rows = "windows" if request.windowing else "rows"
             raise EdgefedError(f"it has fewer than {self.min_rows} {rows}, too few to report on")
+        if isinstance(request, messages.CalibrateRequest | messages.ScoreRequest):
+            self.engines.make_room()
         match request:
             case messages.TrainRequest():
                 return self._train(request, data)
@@ -128,7 +132,8 @@ class Device:
         raise EdgefedError(f"it cannot answer {request.message_type}")
 
     def _survey(self, survey: Survey) -> messages.SurveyReply:
-        return messages.SurveyReply(self.name, self.engines.name, survey, messages.ABILITIES)
+        engine, abilities = self.engines.name, messages.ABILITIES
+        return messages.SurveyReply(self.name, engine, survey, abilities, self.room_mb())
 
     def _train(self, request: messages.TrainRequest, data: LocalData) -> messages.TrainReply:
         if reason := self.objection():

@@ -11,12 +11,12 @@ from importlib.metadata import version
 from typing import Literal
 
 import msgspec
-import psutil
 
 from edgefed_agent import link
 from edgefed_agent.board import board_name
 from edgefed_agent.config import Config, DataSet, check_engine
 from edgefed_agent.data_sets import cautions, describe, try_reading
+from edgefed_agent.memory import room_mb
 from edgefed_agent.meters import power_source
 from edgefed_agent.meters.temperature import Thermometer
 from edgefed_agent.state import AgentState, Joined
@@ -79,7 +79,7 @@ def _state(state: AgentState) -> Verdict:
 def _engine(config: Config) -> Verdict:
     check_engine(config)
     # What this process holds is about what an agent starts with.
-    free_mb = (psutil.virtual_memory().available + psutil.Process().memory_info().rss) / 1e6
+    free_mb = room_mb()
     cores = os.cpu_count() or 1
     text = f"{config.engine} on {config.threads} of {cores} cores, {free_mb:,.0f} MB free"
     if free_mb < (needed_mb := _NEEDED_MEMORY_MB[config.engine]):

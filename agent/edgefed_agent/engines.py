@@ -23,6 +23,11 @@ class Engines(threading.local):
             self._last = plan, self._start(parsed, keras), parsed
         return self._last[1:]
 
+    def make_room(self) -> None:
+        """For an exported file. Keras would give nothing back, and is slow to start again."""
+        if self.name == "litert":
+            self._last = None
+
     def _start(self, plan: Plan, keras: bytes) -> Engine:
         if self.name == "litert":
             return LiteRtEngine(plan, self.threads)

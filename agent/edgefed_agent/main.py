@@ -16,6 +16,7 @@ from edgefed_agent.data_sets import DataSets
 from edgefed_agent.device import Device
 from edgefed_agent.engines import Engines
 from edgefed_agent.holdings import Holdings
+from edgefed_agent.memory import room_mb
 from edgefed_agent.meters import device_meter
 from edgefed_agent.meters.temperature import Thermometer
 from edgefed_agent.replies import responder
@@ -43,6 +44,7 @@ def make_device(state: AgentState, joined: Joined, cancelled: threading.Event) -
         sums=SecureSums(state.unmasked_sums),
         # Read for each request, so that turning it on does not wait for a restart.
         only_sums=lambda: state.joined().config.require_secure_aggregation,
+        room_mb=room_mb,
     )
 
 

@@ -10,7 +10,7 @@ from edgefed_common.engine import Instructions, Rows, Targets
 from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
 
-_CHUNK_VALUES = 250_000
+_CHUNK_VALUES = 65_536
 
 
 class Batches(NamedTuple):

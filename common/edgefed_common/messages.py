@@ -292,6 +292,8 @@ class SurveyReply(msgspec.Struct, frozen=True):
     engine: EngineName
     survey: Survey
     abilities: Annotated[tuple[ShortText, ...], Meta(max_length=100)] = ()
+    room_mb: Amount | None = None
+    """The most memory that the agent may take."""
 
 
 class TrainReply(msgspec.Struct, frozen=True, omit_defaults=True):

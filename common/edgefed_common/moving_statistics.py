@@ -7,17 +7,30 @@ moves each of them by (1 - momentum) of the way to its batch's own figure, on an
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefed_common.engine import Engine, Instructions, ResidentRows, Rows
+from edgefed_common.engine import Engine, Instructions, Positions, Rows, Targets
 from edgefed_common.layout import Floats
 from edgefed_common.plan import Plan
 
 _ROWS = 512
 _LEAST_BATCHES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen:
+    rows: Rows
+    positions: Positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, positions: Positions) -> tuple[Floats, Targets]:
+        return self.rows.take(self.positions[positions])
 
 
 def measure(engine: Engine, plan: Plan, weights: Floats, rows: Rows) -> Floats:
@@ -29,9 +42,7 @@ def measure(engine: Engine, plan: Plan, weights: Floats, rows: Rows) -> Floats:
     )
     before, seen = weights[[means, variances]].astype(np.float64), []
     for seed, batch in enumerate(np.split(chosen, count)):
-        after, _ = engine.train(
-            weights, ResidentRows(*rows.take(batch)), Instructions(1, 0.0, seed)
-        )
+        after, _ = engine.train(weights, _Chosen(rows, batch), Instructions(1, 0.0, seed))
         seen.append(before + (after[[means, variances]] - before) / (1 - momentum))
     return pooled(seen, [1.0] * count)
 

@@ -3,6 +3,7 @@
 docs/formats.md describes the bytes, and each graph's inputs and outputs.
 """
 
+import math
 import struct
 import zlib
 
@@ -18,6 +19,13 @@ HUBER_DELTA = 2.0
 NEXT = "next_"
 """An output named `next_NAME` is the following invocation's input `NAME`."""
 PHASES = ("forward", "loss", "backward", "optimizer")
+
+# Measured by `edgefed bench memory`.
+_IDLE_AGENT_MB = 75
+_WEIGHT_COPIES = 12
+"""In requests, replies and the engine, beside those in the graphs."""
+_CALIBRATION_ROW_COPIES = 2 * 256
+_OPEN_FILES_BYTES = 40_000_000
 
 _MAGIC = b"EFPLAN"
 _VERSION = 1
@@ -48,6 +56,16 @@ class Plan(msgspec.Struct, frozen=True):
     loss: str = "cross_entropy"
     graph_bytes: int = 0
     """The memory that LiteRT takes for all the graphs together. 0 if it is not known."""
+
+    @property
+    def agent_mb(self) -> float:
+        """The most memory that an agent takes in a training session, its mapped rows aside."""
+        row_bytes, weight_bytes = 4 * math.prod(self.row_shape), 4 * self.layout.size
+        training = self.graph_bytes + self.batch_size * 8 * sum(
+            math.prod(d.shape) for d in self.dropouts
+        )
+        calibrating = _CALIBRATION_ROW_COPIES * row_bytes + min(self.graph_bytes, _OPEN_FILES_BYTES)
+        return _IDLE_AGENT_MB + (max(training, calibrating) + _WEIGHT_COPIES * weight_bytes) / 1e6
 
     def to_bytes(self) -> bytes:
         return _HEADER.pack(_MAGIC, _VERSION) + zlib.compress(msgspec.msgpack.encode(self))

@@ -28,18 +28,20 @@ from edgefed_models.losses import LOSSES
 from edgefed_models.optimizers import OPTIMIZERS, Slots
 
 # A small model's step is so short that calling it from Python shows, so it also gets a graph of
-# several steps.
-_CHAINED_STEPS = 8
+# two steps. More gain nothing, and take memory.
+_CHAINED_STEPS = 2
 _SMALL_STEP_VALUES = 2_000_000
 _SMALL_STEP_OPERATORS = 300
 
 # Each tile repeats the model's operators, and LiteRT keeps 3 KB for each.
-_MOST_OPERATORS = 16_000
+_MOST_OPERATORS = 18_000
+_LARGE_STEP_BYTES = 130_000_000
+"""Such a step nearly fills a Pi 3, and gets only half as many operators."""
 _LEAST_LAYER_OPERATORS = 12
 """Tiles that would be too many even at this rate are not tried."""
 
 _EVALUATION_ROWS = range(4, 129)
-_EVALUATION_VALUES = 150_000
+_EVALUATION_VALUES = 75_000
 
 
 def compile_plan(blueprint: Blueprint, optimizer: Optimizer, batch_size: int) -> Plan:
@@ -95,7 +97,8 @@ def _single_step(
         if untiled or (calls * _LEAST_LAYER_OPERATORS <= _MOST_OPERATORS and rows not in tried):
             step = _Steps(architecture, optimizer, batch_size, 1, tile_values)
             outputs = scheduled(step.outputs(), batch_size)
-            if untiled or len(ancestors(outputs.values())) <= _MOST_OPERATORS:
+            most = _MOST_OPERATORS // (2 if graph_bytes(outputs) > _LARGE_STEP_BYTES else 1)
+            if untiled or len(ancestors(outputs.values())) <= most:
                 return step, outputs
             tried.append(rows)
         tile_values *= math.sqrt(2)

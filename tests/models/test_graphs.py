@@ -8,6 +8,7 @@ import pytest
 
 from edgefed_common.litert import runtime
 from edgefed_models.graph.gradients import gradients
+from edgefed_models.graph.memory import graph_bytes
 from edgefed_models.graph.schedule import scheduled
 from edgefed_models.graph.symbol import concatenate, placeholder
 from edgefed_models.graph.writer import write
@@ -111,3 +112,13 @@ def test_any_number_of_tensors_is_joined_in_order(count):
     x = placeholder("x", ROWS, 1)
     found = run({"y": concatenate([x + n for n in range(count)], 1)}, x=np.zeros((ROWS, 1)))
     np.testing.assert_array_equal(found["y"], [range(count)] * ROWS)
+
+
+def test_a_graphs_memory_is_that_of_the_tensors_that_it_needs_at_once():
+    megabyte = 250_000
+    x = placeholder("x", 10 * megabyte)
+    kept, passing = x.map("TANH"), x
+    for _ in range(20):
+        passing = passing.map("ABS")
+    # The input and the output, the kept tensor, and two of the chain.
+    assert graph_bytes({"y": kept + passing}) / 1e6 == pytest.approx(50, rel=0.04)

@@ -33,7 +33,7 @@ def test_a_slow_device_sends_what_it_has_and_the_rest_finish(table, tmp_path):
     harness = Harness(table, tmp_path, clock_of=ticking(1))
     harness.run(time_budget_s=3, **SETTINGS)
     found, rows = shares(harness), harness.data[SLOW].survey().training_rows
-    assert found.pop(SLOW) == pytest.approx([3 * 8 / rows] * 3)  # Eight steps between looks
+    assert found.pop(SLOW) == pytest.approx([3 * 2 / rows] * 3)  # Two steps between looks
     assert list(found.values()) == [[1, 1, 1]] * 3
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from edgefed_agent.cli.flags import own_state, state_dir_option, work_flags
+from edgefed_agent.footprint import load_sparingly
 
 
 @click.command()
@@ -17,6 +18,7 @@ def run(work: dict[str, Any], state_dir: Path | None) -> None:
 
     Flags given here hold for this run alone. `configure` stores them.
     """
+    load_sparingly()
     from msgspec.structs import replace
 
     from edgefed_agent.home import REFUSED_STATUS

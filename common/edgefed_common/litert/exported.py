@@ -4,6 +4,7 @@ import functools
 import math
 import struct
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,9 +16,12 @@ from edgefed_common.litert.runtime import allocate, open_interpreter
 from edgefed_common.toolchain import Ranges
 
 _MAX_BATCH_ROWS = 64
-_BATCH_VALUES = 4_000_000
+_BATCH_VALUES = 1_000_000
+_MANY_TENSORS, _BATCH_VALUES_OF_MANY = 150, 4_000_000
 _MAX_TENSOR_READS = 40_000
 """An unrolled recurrent layer has thousands of tensors, so its ranges come from fewer rows."""
+_MOST_REPEATED_WEIGHTS = 4_000_000
+"""XNNPACK copies a kernel for each operator that uses it, and so for each step of such a layer."""
 
 _MODEL_SUBGRAPHS_FIELD = _SUBGRAPH_OUTPUTS_FIELD = 2
 
@@ -30,15 +34,19 @@ class _OpenFile:
         self.floats = [entry["index"] for entry in tensors if entry["dtype"] == np.float32]
         (self.input,) = interpreter.get_input_details()
         (self.output,) = interpreter.get_output_details()
+        xnnpack = not inspect
         if inspect:
             interpreter = open_interpreter(_with_outputs(content, self.floats), inspect=True)
+        elif _repeated_weights(interpreter, tensors) > _MOST_REPEATED_WEIGHTS:
+            interpreter, xnnpack = open_interpreter(content, xnnpack=False), False
         self.shape = self.input["shape"].tolist()
         if self.input["shape_signature"][0] == -1:
             shapes = (entry["shape"].tolist() for entry in tensors)
             per_row = sum(math.prod(shape) for shape in shapes if shape[:1] == [1])
-            self.shape[0] = min(max(_BATCH_VALUES // per_row, 1), _MAX_BATCH_ROWS)
+            values = _BATCH_VALUES_OF_MANY if len(tensors) > _MANY_TENSORS else _BATCH_VALUES
+            self.shape[0] = min(max(values // per_row, 1), _MAX_BATCH_ROWS)
             interpreter.resize_tensor_input(self.input["index"], self.shape)
-        allocate(interpreter, inspect=inspect)
+        allocate(interpreter, inspect=not xnnpack)
         self.interpreter = interpreter
 
     def invocations(self, x: Any) -> Iterator[int]:
@@ -49,6 +57,16 @@ class _OpenFile:
             self.interpreter.set_tensor(self.input["index"], np.resize(part, self.shape))
             self.interpreter.invoke()
             yield len(part)
+
+
+def _repeated_weights(interpreter: Any, tensors: list[dict[str, Any]]) -> int:
+    operators = interpreter._get_ops_details()
+    uses = Counter(op["inputs"][1] for op in operators if op["op_name"] == "FULLY_CONNECTED")
+    return sum(
+        (uses[t["index"]] - 1) * math.prod(t["shape"].tolist())
+        for t in tensors
+        if t["index"] in uses
+    )
 
 
 def _with_outputs(content: bytes, tensors: list[int]) -> bytes:

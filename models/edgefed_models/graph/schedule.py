@@ -109,7 +109,7 @@ class _Schedule:
         return max(_Turn(stage, own, 0, start), *earliest)
 
     def _origin(self, tensor: Symbol) -> Symbol | None:
-        """The one large tensor that this is made from, if making it again beats keeping it."""
+        """The large tensor that this is made from, if making it again beats keeping it."""
         if self._spans[tensor] == self._whole or tensor.op not in (*_COPIES, *_ARITHMETIC):
             return None
         sources = {source for source in tensor.inputs if not source.is_constant}
@@ -119,13 +119,15 @@ class _Schedule:
             if len(sources) > 1:
                 return None
         origin, *others = {self._origins.get(source, source) for source in sources}
+        if others:
+            return tensor  # Its parts are often kept anyway, as in a DenseNet.
         takes_its_place = (
             origin in sources
             and self._uses[origin] == 1
             and tensor.size <= origin.size
             and self._spans[origin] != self._whole
         )
-        return None if others or takes_its_place else origin
+        return None if takes_its_place else origin
 
     def _needed(self, tensor: Symbol, stage: int) -> Symbol:
         if tensor not in self._origins:

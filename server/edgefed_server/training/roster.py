@@ -36,6 +36,7 @@ class Member:
     engine: messages.EngineName
     survey: Survey
     abilities: tuple[str, ...]
+    room_mb: float | None = None
 
     def lacking(self, needs: Collection[str] = messages.ABILITIES) -> set[str]:
         return set(needs) - set(self.abilities)
@@ -56,6 +57,12 @@ def unfit(member: Member, schema: Schema, plan: Plan, needs: Collection[str]) ->
         return (
             f"cannot train {', '.join(plan.unsupported)} on LiteRT; replace that, or use the "
             "Keras engine (--engine keras)"
+        )
+    if member.engine == "litert" and member.room_mb and member.room_mb < plan.agent_mb:
+        return (
+            f"has room for {member.room_mb:,.0f} MB, and this model needs about "
+            f"{plan.agent_mb:,.0f} MB; give the agent more memory, lower --batch-size or choose a "
+            "smaller model"
         )
     if (why := misfit(member.survey, schema)) or member.trainable_rows(schema):
         return why
@@ -228,7 +235,9 @@ class Roster:
         again = {name for name, member in self.members.items() if member.node_id in nodes}
         earlier, self._stale = {name: self.members[name] for name in again}, self._stale - nodes
         for label, reply in answers.good.items():
-            member = Member(asked[label], reply.engine, reply.survey, reply.abilities)
+            member = Member(
+                asked[label], reply.engine, reply.survey, reply.abilities, reply.room_mb
+            )
             name = enrolled.get(member.node_id) or printable(reply.name)
             if not self._picked(name):
                 continue

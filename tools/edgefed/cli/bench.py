@@ -7,6 +7,8 @@ from edgefed_common.commands import LazyGroup
 _BENCHMARKS = {
     "epoch": "CPU time of one local epoch, against Keras.",
     "peers": "Epochs and whole rounds, against Keras, PyTorch and stock Flower.",
+    "memory": "Peak memory of an agent on each of ten models.",
+    "threads": "One local epoch on two threads, against one.",
     "session": "A whole simulation, against the time that importing TensorFlow takes.",
     "scale": "Memory and time of 1,000 simulated clients.",
     "budget": "Accuracy and time with slow devices: waited for, or on a time budget.",

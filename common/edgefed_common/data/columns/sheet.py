@@ -19,7 +19,7 @@ from edgefed_common.data.notes import Blemish, Notes
 from edgefed_common.data.reading import ReadSpec
 from edgefed_common.errors import InputError
 
-_CHUNK_CELLS = 1 << 14
+_CHUNK_CELLS = 1 << 12
 _TOTALS = {
     case(word) for word in ("total", "totals", "sum") for case in (str, str.title, str.upper)
 }
