@@ -161,7 +161,7 @@ def _bring_state(source: AgentState, target: AgentState, account: Account) -> No
     """The caches stay behind: they rebuild themselves."""
     target.create()
     os.chown(target.folder, account.uid, account.gid)
-    for file in (source.model_file, source.joined_file):
+    for file in (source.baseline.path, source.model_file, source.joined_file):
         if file.exists():
             _copy(file, target.folder / file.name, 0o600, account)
     for folder, mode in ((source.trained, 0o700), (source.published.folder, 0o755)):
@@ -172,7 +172,7 @@ def _bring_state(source: AgentState, target: AgentState, account: Account) -> No
             copy.mkdir(exist_ok=True)
             copy.chmod(mode)
             os.chown(copy, account.uid, account.gid, follow_symlinks=False)
-            for file in folder.glob("*.json"):
+            for file in (*folder.glob("*.json"), *folder.glob("*.baseline")):
                 _copy(file, copy / file.name, mode & 0o666, account)
     log.info("copied the state from %s to %s", source.folder, target.folder)
 

@@ -112,8 +112,13 @@ def test_the_state_comes_along_for_the_services_user_alone(agent, state, root):
 def test_live_models_come_along_and_stay_readable_for_applications(agent, state, root):
     schema = Schema(("a",), ("x", "y"), (0.0,), (1.0,), (1,))
     Holdings(state).keep_live(Published("pump", 3, "", schema, b"a model", ()))
+    for baseline in (state.baseline, state.published.baseline("pump")):
+        baseline.path.write_bytes(b"a baseline")
     agent("install-service", "--root", root)
-    brought = AgentState(root / "var/lib/edgefed-agent").published
+    target = AgentState(root / "var/lib/edgefed-agent")
+    brought = target.published
+    for baseline in (target.baseline, brought.baseline("pump")):
+        assert baseline.path.read_bytes() == b"a baseline"
     assert (brought.read("pump").version, brought.options().label) == (3, "mode")
     for path in (brought.folder, *brought.folder.iterdir()):
         assert (path.stat().st_uid, path.stat().st_mode & 0o026) == (service_uid(root), 0o004)
