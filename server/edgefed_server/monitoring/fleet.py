@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -74,7 +75,8 @@ def evaluate_fleet(
     if not judged.good:
         causes = "; ".join(by_reason(left_out)[:3]) or "none has joined"
         raise EdgefedError(f"no device could evaluate {name} ({causes})")
-    tally = total({n: tally for n, (tally, _) in judged.good.items()}, settings.max_weight_ratio)
+    tallies = {device: tally for device, (tally, _) in judged.good.items()}
+    tally = total(tallies, settings.max_weight_ratio)
     return Evaluation(
         model=name,
         version=live.version,
@@ -82,7 +84,7 @@ def evaluate_fleet(
         time=time.time(),
         score=task.score(tally) if tally.rows else None,
         published_score=live.results["float32"].score,
-        cautions=list(_cautions(tally, {n: replies.good[n] for n in judged.good}, schema)),
+        cautions=list(_cautions(tally, tallies, {n: replies.good[n] for n in tallies}, schema)),
         devices={device: found for device, (_, found) in judged.good.items()},
         left_out=left_out,
     )
@@ -137,15 +139,18 @@ def _judged(reply: messages.ReviewReply, schema: Schema) -> tuple[Tally, DeviceE
 
 
 def _cautions(
-    tally: Tally, replies: Mapping[str, messages.ReviewReply], schema: Schema
+    tally: Tally, tallies: Mapping[str, Tally], replies: Mapping[str, messages.ReviewReply], schema: Schema
 ) -> Iterator[str]:
     task = task_of(schema)
     if not tally.rows:
         yield "no device had a row to score"
     elif lack := task.too_little(tally):
         yield f"the score rests on {lack}"
-    elif seen := task.no_better_than_guessing(tally):
-        yield f"the model does no better than guessing: {seen}"
+    whose = defaultdict(list)
+    for name, own in tallies.items():
+        for text in task.cautions(own):
+            whose[text].append(name)
+    yield from (f"{listed(names)}: {text}" for text, names in whose.items())
     known = set(map(fold, schema.classes))
     for name, reply in replies.items():
         unknown = {c: n for c, n in reply.survey.class_counts.items() if n and fold(c) not in known}
