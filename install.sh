@@ -122,7 +122,7 @@ trains() { "$venv/bin/python" -P -m edgefed_agent.trial; }
 use_older_runtime() {
     say "trying tflite-runtime, which serves older systems"
     "$venv/bin/python" -m pip uninstall --quiet --yes ai-edge-litert ml-dtypes >&2
-    pip_install 'numpy<2'
+    pip_install --no-warn-conflicts 'numpy<2'
     packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
     pip_install --no-deps --upgrade --target "$packages" --platform "manylinux_2_34_$machine" \
         --platform "manylinux2014_$machine" tflite-runtime==2.14.0

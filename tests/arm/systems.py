@@ -81,6 +81,8 @@ def make_root(system):
         *("mmdebstrap", "--variant=extract", "--skip=check/qemu", f"--arch={system.architecture}"),
         *(f"--include={','.join(system.packages)}", system.suite, system.root, mirror),
     )
+    if not (system.root / "lib").exists():  # From Debian 13 on, base-files makes this link.
+        (system.root / "lib").symlink_to("usr/lib")
     if not (system.root / f"usr/bin/python{system.python}").exists():
         _supply_python(system)
     stamp.write_text(repr(system))
