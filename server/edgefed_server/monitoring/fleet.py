@@ -139,7 +139,10 @@ def _judged(reply: messages.ReviewReply, schema: Schema) -> tuple[Tally, DeviceE
 
 
 def _cautions(
-    tally: Tally, tallies: Mapping[str, Tally], replies: Mapping[str, messages.ReviewReply], schema: Schema
+    tally: Tally,
+    tallies: Mapping[str, Tally],
+    replies: Mapping[str, messages.ReviewReply],
+    schema: Schema,
 ) -> Iterator[str]:
     task = task_of(schema)
     if not tally.rows:
