@@ -64,7 +64,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     # Local training
     epochs: Count = 1
     batch_size: Annotated[int, Meta(ge=1, le=4096)] = 32
-    optimizer: Optimizer = "sgd"
+    optimizer: Optimizer | None = None
     learning_rate: Positive | None = None
     schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: NotNegative = 0.0
@@ -153,9 +153,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if self.task == "anomaly":
             defaults = {"model": AUTO_MODEL, "rounds": 1}
         elif self.task == "regression":
-            defaults = {"model": AUTO_MODEL, "optimizer": "adam"}
+            defaults = {"model": AUTO_MODEL}
         elif self.window:
-            defaults = {"model": AUTO_MODEL, "optimizer": "adam", "epochs": 3}
+            defaults = {"model": AUTO_MODEL, "epochs": 3}
         return Settings(task=self.task, window=self.window, **defaults)
 
     @property
@@ -169,13 +169,19 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return self.wait_timeout_s or max(30.0, self.round_timeout_s)
 
     @property
+    def chosen_optimizer(self) -> Optimizer:
+        """Plain SGD does best on new devices where it is stable, and for these two it is not."""
+        usual: Optimizer = "adam" if self.task == "regression" or self.features == "mel" else "sgd"
+        return self.optimizer or usual
+
+    @property
     def first_learning_rate(self) -> float:
-        return self.learning_rate or _LEARNING_RATES[self.optimizer]
+        return self.learning_rate or _LEARNING_RATES[self.chosen_optimizer]
 
     @property
     def sgd_rate_factor(self) -> float:
         """How many times larger a rate plain SGD takes for steps as long as this optimiser's."""
-        return _LEARNING_RATES["sgd"] / _LEARNING_RATES[self.optimizer]
+        return _LEARNING_RATES["sgd"] / _LEARNING_RATES[self.chosen_optimizer]
 
     def changed(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that do not have their default."""

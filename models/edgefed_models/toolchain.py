@@ -37,11 +37,11 @@ class KerasToolchain:
     def compile(self, settings: Settings, schema: Schema, extend: bool = False) -> Compiled:
         blueprint = self._blueprint(settings, schema, extend)
         architecture = blueprint.architecture
-        recipe = (architecture, blueprint.converted, settings.optimizer, settings.batch_size)
+        recipe = (architecture, blueprint.converted, settings.chosen_optimizer, settings.batch_size)
         plan = cached(
             recipe,
             lambda: compiler.compile_plan(
-                blueprint, settings.optimizer, settings.batch_size
+                blueprint, settings.chosen_optimizer, settings.batch_size
             ).to_bytes(),
         )
         weights = starting_weights(blueprint, settings.seed)

@@ -49,6 +49,7 @@ def with_model(settings: Settings, front_end: FrontEnd | None) -> Settings:
     """With the choices that depended on the devices' data."""
     if front_end:
         settings = replace(settings, features=front_end.features, stride=front_end.stride)
+    settings = replace(settings, optimizer=settings.chosen_optimizer)
     if settings.task == "anomaly":
         return replace(settings, model="linear")
     if settings.model != AUTO_MODEL:
