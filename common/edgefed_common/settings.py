@@ -153,7 +153,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if self.task == "anomaly":
             defaults = {"model": AUTO_MODEL, "rounds": 1}
         elif self.task == "regression":
-            defaults = {"model": AUTO_MODEL}
+            defaults = {"model": AUTO_MODEL, "weight_decay": 0.1}
         elif self.window:
             defaults = {"model": AUTO_MODEL, "epochs": 3}
         return Settings(task=self.task, window=self.window, **defaults)

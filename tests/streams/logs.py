@@ -19,7 +19,9 @@ def steady(count, step_ms=20, first=0, label="walk"):
 
 def windowed(path, window, stride, task="classification", **options):
     options = DataOptions(**options)
-    return hold_out(read_table(path, options, task=task), options).windowed(Windowing(window, stride))
+    return hold_out(read_table(path, options, task=task), options).windowed(
+        Windowing(window, stride)
+    )
 
 
 def numbers(table):

@@ -39,7 +39,10 @@ def by_scipy(x):
     return [
         *(*found, x.min(), x.max(), stats.skew(x), np.log(stats.kurtosis(x, fisher=False) + 0.1)),
         *(np.sqrt((shares**2).sum()), 2 * shares @ np.abs(hertz[1 : size // 2 + 1])),
-        *(np.log(power[a - 1 : b - 1].sum() + 1e-6) for a, b in zip(edges, edges[1:], strict=False)),
+        *(
+            np.log(power[a - 1 : b - 1].sum() + 1e-6)
+            for a, b in zip(edges, edges[1:], strict=False)
+        ),
     ]
 
 
@@ -59,9 +62,18 @@ def test_summary_is_what_scipy_gives(window):
 def test_mel_is_scipys_spectrogram_through_htk_triangles(rate, size):
     x = samples(4 * size + 7)[:, :1]
     hertz, _, density = signal.spectrogram(
-        x[:, 0].astype(float), rate, "hann", size, size // 2, return_onesided=False, scaling="spectrum"
+        x[:, 0].astype(float),
+        rate,
+        "hann",
+        size,
+        size // 2,
+        return_onesided=False,
+        scaling="spectrum",
     )
-    power, hertz = density[: size // 2 + 1] / 4, np.abs(hertz[: size // 2 + 1])  # Hann's mean is 1/2.
+    power, hertz = (
+        density[: size // 2 + 1] / 4,
+        np.abs(hertz[: size // 2 + 1]),
+    )  # Hann's mean is 1/2.
     corners = 700 * (10 ** (np.linspace(0, 2595 * np.log10(1 + rate / 1400), 26) / 2595) - 1)
     rising = (hertz - corners[:-2, None]) / np.diff(corners)[:-1, None]
     falling = (corners[2:, None] - hertz) / np.diff(corners)[1:, None]
@@ -88,7 +100,9 @@ def test_a_features_own_units_do_not_depend_on_the_fleets_scaling():
 
     def in_own_units(mean, scale):
         terms = np.array([f[2:] for f in summary.features_of(128, mean, scale)]).T
-        return features(np.float32((raw - mean) / scale), mean=mean, scale=scale) * terms[0] + terms[1]
+        return (
+            features(np.float32((raw - mean) / scale), mean=mean, scale=scale) * terms[0] + terms[1]
+        )
 
     # The floor under a band's power is not scaled, and is a hundredth of the weakest band's.
     assert in_own_units(MEAN, SCALE) == pytest.approx(in_own_units(MEAN + 1, SCALE / 2), abs=0.01)

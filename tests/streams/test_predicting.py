@@ -61,7 +61,10 @@ def test_it_learns_what_rows_cannot_show_and_names_the_device_at_another_rate(ru
 
 
 def test_predict_gives_the_model_what_training_did(run, tmp_path):
-    path, folder = write(tmp_path / "log.csv", motion(5, runs=["fast"]), HEADER), RunFolder(run.path)
+    path, folder = (
+        write(tmp_path / "log.csv", motion(5, runs=["fast"]), HEADER),
+        RunFolder(run.path),
+    )
     ((x, _),) = chunks(read_table(path).rows(folder.schema()))
     assert run.probabilities(path) == pytest.approx(classify(folder.model("float32"), x), abs=1e-6)
     assert [answer["row"] for answer in run.answers(path)] == list(range(32, 321, 16))
@@ -159,7 +162,10 @@ def test_sounds_are_told_apart_by_their_mel_frames(tmp_path):
     with pytest.raises(edgefed.InputError, match="--window"):
         edgefed.simulate(tmp_path / "sounds", **given)
     run = edgefed.simulate(tmp_path / "sounds", window=1024, **given)
-    assert (run.summary["settings"]["model"], run.summary["test_accuracy"]["int8"]) == ("mel-cnn", 1)
+    assert (run.summary["settings"]["model"], run.summary["test_accuracy"]["int8"]) == (
+        "mel-cnn",
+        1,
+    )
     assert run.predict(beep(tmp_path / "new.wav", 1200)) == ["high"]
     with pytest.raises(edgefed.InputError, match="16,000 Hz"):
         run.predict(beep(tmp_path / "new.wav", 1200, 16_000))

@@ -51,7 +51,10 @@ def test_no_window_spans_two_runs_or_shares_a_sample_with_the_other_side(tmp_pat
     assert not np.intersect1d(training, held_out).size
     every, none = sides(windowed(tmp_path, window, stride, series="unit", holdout_share=0))
     lengths = np.bincount(runs)
-    assert (len(every), len(none)) == (((lengths[lengths >= window] - window) // stride + 1).sum(), 0)
+    assert (len(every), len(none)) == (
+        ((lengths[lengths >= window] - window) // stride + 1).sum(),
+        0,
+    )
 
 
 def test_a_trained_sample_stays_so_as_its_log_grows(tmp_path):
@@ -82,7 +85,9 @@ def test_a_class_with_no_run_as_long_as_the_window_is_named(tmp_path):
 
 def test_a_window_takes_its_last_rows_target_and_moves_back_to_a_row_with_one(tmp_path):
     rows = [(t, n, w, n * 2 if n % 25 == 9.5 else "") for t, n, w, _ in steady(200)]
-    table = windowed(write(tmp_path / "log.csv", rows), 8, 4, "regression", holdout_share=0)._training
+    table = windowed(
+        write(tmp_path / "log.csv", rows), 8, 4, "regression", holdout_share=0
+    )._training
     assert numbers(table)[:, -1].tolist() == list(range(9, 200, 25))
     assert table.target_values(slice(None)).tolist() == list(range(19, 400, 50))
 
@@ -147,7 +152,11 @@ def test_files_and_folders_become_named_clients_and_whole_test_groups(tmp_path):
     for n, name in enumerate(f"{who}/day{day}.csv" for who in "abcde" for day in (1, 2)):
         write(tmp_path / name, steady(50, first=50 * n))
     table = read_table(tmp_path, group_by=Origin.FOLDER)
-    assert [*partition(table, parse_partition("file"), None, 0)][:3] == ["a/day1", "a/day2", "b/day1"]
+    assert [*partition(table, parse_partition("file"), None, 0)][:3] == [
+        "a/day1",
+        "a/day2",
+        "b/day1",
+    ]
     shared, test, (name,) = set_groups_aside(table, Origin.FOLDER, 3)
     first = 100 * "abcde".index(name)
     assert sorted(numbers(test).tolist()) == list(range(first, first + 100))

@@ -40,7 +40,11 @@ _TRAINING = (
     _flag("rounds", "N", "Rounds of training."),
     _flag("epochs", "N", "Passes over a device's rows in each round."),
     _flag("batch-size", "N", "Rows in a training step."),
-    _flag("optimizer", "NAME", f"One of {', '.join(get_args(Optimizer))}.  [default: sgd; adam for quantities and mel]"),
+    _flag(
+        "optimizer",
+        "NAME",
+        f"One of {', '.join(get_args(Optimizer))}.  [default: sgd; adam for quantities and mel]",
+    ),
     _flag("learning-rate", "RATE", "The first round's.  [default: 0.3, 0.03, 0.005 by optimizer]"),
     _flag("weight-decay", "RATE", "Decoupled weight decay."),
     _flag("class-weights", "none|balanced", "Balanced makes a rare class count as much as others."),
