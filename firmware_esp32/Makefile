@@ -12,7 +12,8 @@ ON_A_PLATFORM := $(addprefix core/,api.c console.c counts.c device.c discovery.c
 STAGES := $(filter-out $(ON_A_PLATFORM),$(CORE))
 HEADERS := $(wildcard core/*.h core/int8/*.h host/*.h include/*.h runner/*.h test/*.h)
 
-COMMON := -std=gnu11 -I. -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Werror
+COMMON := -std=gnu11 -I. -ffp-contract=off \
+	-Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Werror
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 LIBRARIES := -lmbedtls -lmbedx509 -lmbedcrypto -lm -pthread
 
@@ -88,7 +89,7 @@ build/answer_lines.rv32: $(call objects,rv32,$(ANSWER_LINES))
 build/sizes.rv32: $(call objects,rv32,$(filter-out core/signature.c,$(CORE)))
 	$(RV32)size $^ > $@
 
-build/power_cuts build/reports build/scripted: build/%: \
+build/baseline_cuts build/power_cuts build/reports build/scripted: build/%: \
 		$(call objects,sanitized,test/%.c test/rig.c host/environment.c $(CORE))
 	$(CC) $(SANITIZE) $^ $(LIBRARIES) -o $@
 

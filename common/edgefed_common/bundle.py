@@ -38,8 +38,15 @@ class Section(IntEnum):
     NETWORK = 5
     LABELS = 6
     TESTS = 7
+    WINDOW = 8
+    TARGET = 9
+    DETECTOR = 10
+    SERIES_TESTS = 11
     PACKED_NETWORK = 16
     RANGES = 17
+
+
+_STAGES = (Section.WINDOW, Section.TARGET, Section.DETECTOR, Section.SERIES_TESTS)
 
 
 class Quantization(msgspec.Struct, frozen=True):
@@ -60,14 +67,16 @@ class Bundle(msgspec.Struct, frozen=True, kw_only=True):
     steps: int
     """How many values of each feature make one input: 1 for a table."""
     labels: tuple[str, ...]
-    input: Quantization
-    output: Quantization
     arena_bytes: int
-    tests: tuple[tuple[bytes, bytes], ...]
+
+    # An anomaly model has no network, and so none of these.
+    input: Quantization = Quantization(1, 0)
+    output: Quantization = Quantization(1, 0)
+    tests: tuple[tuple[bytes, bytes], ...] = ()
     """Inputs and their outputs, as int8."""
-    tolerance: int
+    tolerance: int = 0
     """How many levels an output may be off, on an engine that rounds in another way."""
-    model: bytes
+    model: bytes = b""
     """A `.tflite` file, or in format 2 a packed model."""
 
     # Format 2 alone has the rest.
@@ -80,6 +89,8 @@ class Bundle(msgspec.Struct, frozen=True, kw_only=True):
     """Text beyond ASCII that a cell may have, and what a key has in its place."""
     ranges: tuple[tuple[float, float], ...] = ()
     """Each feature's least and greatest raw value that is not suspect."""
+    stages: dict[int, bytes] = {}
+    """The sections of a window, a target and a detector, and the tests of a series."""
 
 
 def public_point(key: ec.EllipticCurvePublicKey) -> bytes:
@@ -119,12 +130,6 @@ def _flat_body(bundle: Bundle) -> bytes:
 
 def sections_of(bundle: Bundle) -> dict[int, bytes]:
     features, markers, categories = bundle.features, bundle.markers, bundle.categories
-    tests = _numbers(
-        "I", (len(bundle.tests), len(bundle.raw_tests[0]) // len(features), bundle.tolerance)
-    )
-    for raw, (levels, outputs) in zip(bundle.raw_tests, bundle.tests, strict=True):
-        values = (_texts([x]) if isinstance(x, str) else _numbers("f", [x]) for x in raw)
-        tests += b"".join(values) + levels + outputs
     sections: dict[int, bytes] = {
         Section.FEATURES: _numbers("I", (len(features), bundle.steps)) + _texts(features)
     }
@@ -141,13 +146,24 @@ def sections_of(bundle: Bundle) -> dict[int, bytes]:
         sections[Section.FOLDS] = b"".join(map(_texts, bundle.folds))
     if bundle.ranges:
         sections[Section.RANGES] = b"".join(_numbers("f", own) for own in bundle.ranges)
-    network = Section.PACKED_NETWORK if bundle.model.startswith(PACKED_MAGIC) else Section.NETWORK
-    return sections | {
-        Section.SCALING: _numbers("f", bundle.mean + bundle.scale),
-        Section.LABELS: _texts(bundle.labels),
-        Section.TESTS: tests,
-        network: _quantizations(bundle) + bundle.model,
-    }
+    sections[Section.SCALING] = _numbers("f", bundle.mean + bundle.scale)
+    if bundle.labels:
+        sections[Section.LABELS] = _texts(bundle.labels)
+    if bundle.raw_tests:
+        steps = len(bundle.raw_tests[0]) // len(features)
+        sections[Section.TESTS] = _numbers("I", (len(bundle.tests), steps, bundle.tolerance))
+        for raw, (levels, outputs) in zip(bundle.raw_tests, bundle.tests, strict=True):
+            sections[Section.TESTS] += raw_values(raw) + levels + outputs
+    sections |= bundle.stages
+    if bundle.model:
+        kind = Section.PACKED_NETWORK if bundle.model.startswith(PACKED_MAGIC) else Section.NETWORK
+        sections[kind] = _quantizations(bundle) + bundle.model
+    return sections
+
+
+def raw_values(cells: Iterable[float | str]) -> bytes:
+    """As a test holds them."""
+    return b"".join(_texts([x]) if isinstance(x, str) else _numbers("f", [x]) for x in cells)
 
 
 def sectioned_body(sections: Mapping[int, bytes], optional: Iterable[int] = ()) -> bytes:
@@ -244,14 +260,14 @@ def _read_sections(signed: bytes) -> dict[str, Any]:
     entries = (table.numbers("I", 3) for _ in range(count))
     sections = {kind: _Cursor(signed[at : at + size]) for kind, at, size in entries}
     features, steps = sections[Section.FEATURES].numbers("I", 2)
-    network = sections.get(Section.NETWORK) or sections[Section.PACKED_NETWORK]
     fields: dict[str, Any] = {
         "features": sections[Section.FEATURES].texts(),
         "steps": steps,
-        "labels": sections[Section.LABELS].texts(),
-        **network.quantizations(),
-        "model": network.take(),
+        "labels": sections[Section.LABELS].texts() if Section.LABELS in sections else (),
+        "stages": {kind: sections[kind].take() for kind in _STAGES if kind in sections},
     }
+    if section := sections.get(Section.NETWORK) or sections.get(Section.PACKED_NETWORK):
+        fields |= {**section.quantizations(), "model": section.take()}
     if section := sections.get(Section.MARKERS):
         starts = section.numbers("I", features + 1)
         fields["markers"] = tuple(section.numbers("f", b - a) for a, b in pairwise(starts))
@@ -266,12 +282,15 @@ def _read_sections(signed: bytes) -> dict[str, Any]:
         fields["ranges"] = tuple(section.numbers("f", 2) for _ in range(features))
     width = sum(count or 1 for count in counts)
     fields |= {name: sections[Section.SCALING].numbers("f", width) for name in ("mean", "scale")}
+    if Section.TESTS not in sections:
+        return fields
 
     section, raw_tests, tests = sections[Section.TESTS], [], []
+    outputs = len(fields["labels"]) or 1
     test_count, test_steps, fields["tolerance"] = section.numbers("I", 3)
     for _ in range(test_count):
         kinds = islice(cycle(counts), test_steps * features)
         raw = [section.texts(1) if text else section.numbers("f", 1) for text in kinds]
         raw_tests.append(tuple(value for (value,) in raw))
-        tests.append((section.take(test_steps * width), section.take(len(fields["labels"]))))
+        tests.append((section.take(test_steps * width), section.take(outputs)))
     return fields | {"raw_tests": tuple(raw_tests), "tests": tuple(tests)}

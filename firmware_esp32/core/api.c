@@ -46,6 +46,10 @@ static void copy_decision(edgefed_decision *copy, const ef_decision *decision) {
         copy->kind = EDGEFED_ANOMALY;
         copy->score = decision->score;
         copy->anomaly = decision->anomaly;
+        for (uint32_t i = 0; i < decision->cause_count; i++) {
+            if ((i && !add_text(copy->causes, ";")) || !add_text(copy->causes, decision->causes[i]))
+                break;
+        }
         break;
     }
     copy->suspect_count = decision->suspect.count;
@@ -59,6 +63,22 @@ ef_status edgefed_give(const ef_reading *readings, size_t count, edgefed_decisio
     attached->platform->lock();
     const ef_status status = ef_device_give(attached, (ef_sensor){readings, count}, &decision);
     if (status == EF_OK) copy_decision(copy, &decision);
+    attached->platform->unlock();
+    return status;
+}
+
+ef_status edgefed_reset(void) {
+    if (!attached) return EF_NOT_STARTED;
+    attached->platform->lock();
+    const ef_status status = ef_device_reset(attached);
+    attached->platform->unlock();
+    return status;
+}
+
+ef_status edgefed_learn(uint32_t samples) {
+    if (!attached) return EF_NOT_STARTED;
+    attached->platform->lock();
+    const ef_status status = ef_device_learn(attached, samples);
     attached->platform->unlock();
     return status;
 }
@@ -79,6 +99,12 @@ void ef_read_status(const ef_device *device, edgefed_status *status) {
     }
     platform->lock();
     status->version = ef_device_version(device);
+    status->baseline = ef_device_baseline(device);
+    if (status->version) {
+        status->window = device->live.bundle.windowing.window;
+        status->sample_rate_hz = device->live.bundle.windowing.rate_hz;
+        status->samples_to_learn = device->live.samples_to_learn;
+    }
     status->answers = device->counts.answers;
     status->suspect_answers = device->counts.suspect;
     status->inference_us = device->inference_us;

@@ -1,6 +1,7 @@
 #include "core/console.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/api.h"
@@ -51,24 +52,70 @@ static void answer_cells(ef_console *console, ef_cells cells) {
     }
 }
 
-static void answer_line(ef_console *console) {
-    char *line = console->line;
-    line[console->length] = '\0';
-    if (strncmp(line, "\xef\xbb\xbf", 3) == 0) line += 3; /* Spreadsheets start UTF-8 so. */
+static void answer_command(const ef_console *console, ef_status status) {
+    print_answer(console, status, &(ef_decision){.kind = EF_PENDING});
+}
+
+static void answer_learn(const ef_console *console, const char *count) {
+    char *end, problem[80];
+    const long long samples = strtoll(count, &end, 10);
+    if (end == count || end[strspn(end, " \t")] || samples < 0 || samples > UINT32_MAX) {
+        print_error(console, "'learn' takes a number of rows, as in 'learn 500'");
+        return;
+    }
+    const ef_status status = ef_device_learn(console->device, (uint32_t)samples);
+    if (status != EF_TOO_FEW_ROWS) {
+        answer_command(console, status);
+        return;
+    }
+    snprintf(problem, sizeof problem, "this model's baseline takes at least %" PRIu32 " rows",
+             ef_model_least_to_learn(&console->device->live));
+    print_error(console, problem);
+}
+
+static bool has_series(const ef_device *device) {
+    return device->slot != EF_NO_SLOT && ef_bundle_has_series(&device->live.bundle);
+}
+
+/* Among rows, a line of separators is a spreadsheet's padding. In a series it is a lost sample. */
+static bool is_blank(const ef_console *console, const char *line) {
+    return line[strspn(line, has_series(console->device) ? " " : " \t,;")] == '\0';
+}
+
+/* A row that begins with the word has a separator after it. */
+static bool is_learn(const char *line) {
+    return strncmp(line, "learn", 5) == 0 && (!line[5] || line[5] == ' ') && !strpbrk(line, ",;\t");
+}
+
+static void answer_for_model(ef_console *console, char *line) {
     if (console->holed) {
+        ef_device_reset(console->device);
         print_error(console, "input was lost here; wait for each answer before the next line");
     } else if (console->spoiled) {
         char problem[80];
         snprintf(problem, sizeof problem, "a line must be UTF-8 text of less than %lu bytes",
                  (unsigned long)console->capacity);
         print_error(console, problem);
-    } else if (strcmp(line, "status") == 0) {
-        ef_console_print_status(console);
-    } else if (line[strspn(line, " \t,;")] != '\0') {
-        console->device->platform->lock();
+    } else if (strcmp(line, "reset") == 0) {
+        answer_command(console, ef_device_reset(console->device));
+    } else if (is_learn(line)) {
+        answer_learn(console, line + strlen("learn"));
+    } else if (!is_blank(console, line)) {
         answer_cells(console, ef_csv_split(line, console->header));
-        console->device->platform->unlock();
     }
+}
+
+static void answer_line(ef_console *console) {
+    char *line = console->line;
+    line[console->length] = '\0';
+    if (strncmp(line, "\xef\xbb\xbf", 3) == 0) line += 3; /* Spreadsheets start UTF-8 so. */
+    if (!console->holed && !console->spoiled && strcmp(line, "status") == 0) {
+        ef_console_print_status(console);
+        return;
+    }
+    console->device->platform->lock();
+    answer_for_model(console, line);
+    console->device->platform->unlock();
 }
 
 void ef_console_feed(ef_console *console, const char *bytes, size_t count) {
@@ -92,7 +139,10 @@ void ef_console_answer_sensor(ef_console *console, ef_sensor sensor) {
     ef_decision decision;
     console->device->platform->lock();
     const ef_status status = ef_device_give(console->device, sensor, &decision);
-    if (status != EF_NO_MODEL) print_answer(console, status, &decision);
+    const bool news =
+        status == EF_OK ? decision.kind != EF_PENDING : status != console->last_status;
+    if (news && status != EF_NO_MODEL) print_answer(console, status, &decision);
+    console->last_status = status;
     console->device->platform->unlock();
 }
 
@@ -110,6 +160,11 @@ void ef_console_print_status(const ef_console *console) {
     ef_json_field(out, ",", "engine", status.engine);
     ef_json_field(out, ",", "model", status.model);
     print_count(out, "version", status.version);
+    if (status.window) print_count(out, "window", status.window);
+    if (status.sample_rate_hz > 0)
+        fprintf(out, ",\"sample_rate_hz\":%g", (double)status.sample_rate_hz);
+    if (*status.baseline) ef_json_field(out, ",", "baseline", status.baseline);
+    if (status.samples_to_learn) print_count(out, "samples_to_learn", status.samples_to_learn);
     print_count(out, "answers", status.answers);
     print_count(out, "suspect_answers", status.suspect_answers);
     print_count(out, "inference_us", status.inference_us);

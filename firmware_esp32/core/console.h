@@ -20,6 +20,7 @@ typedef struct {
     bool spoiled; /* The line so far is too long, or has a NUL in it. */
     bool holed;   /* Some of it never arrived. */
     ef_cells header;
+    ef_status last_status; /* Of the sensor's samples. */
 } ef_console;
 
 /* Take bytes as they arrive, and answer each line that they complete. */
@@ -28,7 +29,8 @@ void ef_console_feed(ef_console *console, const char *bytes, size_t count);
 /* The port has lost bytes at this point, so what ends at the next line end gets an error. */
 void ef_console_note_loss(ef_console *console);
 
-/* Answer a sensor's readings, if there are some and there is a model. */
+/* Give a sensor's readings to the model, if there are both. They may come fast, so only decisions
+ * are printed, and an error once. */
 void ef_console_answer_sensor(ef_console *console, ef_sensor sensor);
 
 void ef_console_print_status(const ef_console *console);

@@ -1,7 +1,10 @@
 /* What a model makes of a sample. */
 #pragma once
 
+#include "core/arena.h"
 #include "core/bundle.h"
+
+#define EF_MOST_CAUSES 3
 
 typedef enum {
     EF_PENDING, /* The sample was taken, and more are needed for a decision. */
@@ -34,6 +37,8 @@ typedef struct {
     /* EF_ANOMALY */
     float score;
     bool anomaly;
+    uint32_t cause_count; /* 0 unless it is an anomaly. */
+    const char *causes[EF_MOST_CAUSES];
 } ef_decision;
 
 /* Walks the names of a set's features. Start one as {set, features}. */
@@ -46,5 +51,16 @@ typedef struct {
 /* NULL after the last. */
 const char *ef_walk_names(ef_name_walk *walk);
 
-/* Fill in the kind and its fields, from the network's output. */
-void ef_decide(const ef_bundle *bundle, const int8_t *output, ef_decision *decision);
+/* The network's outputs for the latest windows of a series, of which a decision takes the mean. */
+typedef struct {
+    int8_t *levels; /* NULL unless the model smooths. */
+    uint32_t count, next;
+} ef_outputs;
+
+ef_status ef_outputs_start(ef_outputs *outputs, ef_arena *arena, const ef_bundle *bundle);
+
+static inline void ef_outputs_reset(ef_outputs *outputs) { outputs->count = outputs->next = 0; }
+
+/* Fill in the kind and its fields, from the network's output and those before it. */
+void ef_decide(ef_outputs *outputs, const ef_bundle *bundle, const int8_t *output,
+               ef_decision *decision);

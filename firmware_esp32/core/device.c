@@ -7,6 +7,7 @@
 #include "core/slot.h"
 
 #define NO_KEY (-1)
+#define RATE_TOLERANCE 1.1f
 
 static int key_of(const ef_device *device, const ef_bundle_header *header) {
     for (int key = 0; key < EF_KEY_COUNT; key++) {
@@ -30,6 +31,10 @@ uint32_t ef_device_version(const ef_device *device) {
 
 int ef_device_spare_slot(const ef_device *device) { return device->slot == 0 ? 1 : 0; }
 
+static bool is_learning(const ef_device *device) {
+    return device->slot != EF_NO_SLOT && device->live.samples_to_learn;
+}
+
 ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *header) {
     if (strcmp(header->name, device->settings->model) != 0) return EF_OTHER_MODEL;
     const int key = key_of(device, header);
@@ -41,12 +46,59 @@ ef_status ef_device_wants(const ef_device *device, const ef_bundle_header *heade
         if (!newer(device, header, live)) return EF_NOT_NEWER;
     }
     if (header->total_bytes > ef_slot_room_bytes(&device->platform->flash)) return EF_TOO_LARGE;
-    return header->arena_bytes > device->platform->arena_bytes ? EF_ARENA_TOO_SMALL : EF_OK;
+    if (header->arena_bytes > device->platform->arena_bytes) return EF_ARENA_TOO_SMALL;
+    device->platform->lock();
+    const bool learning = is_learning(device);
+    device->platform->unlock();
+    return learning ? EF_LEARNING : EF_OK;
+}
+
+static void take_up_baseline(const ef_device *device, ef_model *model) {
+    const ef_baseline *baseline;
+    model->watch.state =
+        ef_baseline_find(&device->platform->flash, device->settings->model, &baseline);
+    if (model->watch.state == EF_OK) ef_watch_use(&model->watch, &model->bundle, baseline);
+    ef_model_reset(model);
+}
+
+/* If no baseline can be made or stored, the old one is taken up again. */
+static ef_status end_learning(ef_device *device) {
+    ef_model *live = &device->live;
+    ef_status status = ef_learner_finish(&live->learner, &live->bundle);
+    if (status == EF_OK) {
+        status = ef_baseline_store(&device->platform->flash, device->settings->model,
+                                   live->learner.draft);
+    }
+    take_up_baseline(device, live);
+    return status;
+}
+
+ef_status ef_device_reset(ef_device *device) {
+    if (device->slot == EF_NO_SLOT) return EF_NO_MODEL;
+    ef_model_reset(&device->live);
+    return EF_OK;
+}
+
+ef_status ef_device_learn(ef_device *device, uint32_t samples) {
+    return device->slot == EF_NO_SLOT ? EF_NO_MODEL : ef_model_learn(&device->live, samples);
+}
+
+const char *ef_device_baseline(const ef_device *device) {
+    const ef_watch *watch = &device->live.watch;
+    if (device->slot == EF_NO_SLOT || ef_model_kind(&device->live) != EF_ANOMALY) return "";
+    if (is_learning(device)) return "learning";
+    if (watch->state == EF_DAMAGED_BASELINE) return "damaged";
+    if (watch->state == EF_OTHER_BASELINE) return "of other features";
+    if (watch->state != EF_OK) return "none";
+    if (watch->alarms >= EF_STALE_ALARMS) return "possibly stale";
+    return watch->unwatched ? "incomplete" : "ok";
 }
 
 ef_status ef_device_answer(ef_device *device, ef_decision *decision) {
     const uint32_t start_us = device->platform->clock_us();
+    const bool learning = is_learning(device);
     EF_TRY(ef_model_answer(&device->live, decision));
+    if (learning && !is_learning(device)) return end_learning(device);
     if (decision->kind == EF_PENDING) return EF_OK;
     device->inference_us = device->platform->clock_us() - start_us;
     ef_counts_add(&device->counts, decision, device->inference_us);
@@ -60,6 +112,11 @@ ef_status ef_device_give(ef_device *device, ef_sensor sensor, ef_decision *decis
     return ef_device_answer(device, decision);
 }
 
+/* A sensor's clock may be some percent off its nominal rate. An unknown rate fits any. */
+static bool same_rate(float a, float b) {
+    return a == 0 || b == 0 || (a <= b * RATE_TOLERANCE && b <= a * RATE_TOLERANCE);
+}
+
 /* Nothing past the header is read until the signature has been checked. */
 static ef_status read_trusted(ef_device *device, int slot, ef_model *model) {
     const uint8_t *bytes = ef_slot_bundle(&device->platform->flash, slot);
@@ -70,12 +127,19 @@ static ef_status read_trusted(ef_device *device, int slot, ef_model *model) {
         return EF_BAD_SIGNATURE;
     }
     EF_TRY(ef_bundle_read(&model->bundle, bytes, header.total_bytes));
+    if (ef_model_kind(model) == EF_ANOMALY && !device->platform->flash.mapped[EF_BASELINE_AREA]) {
+        return EF_NO_BASELINE_AREA;
+    }
+    if (!same_rate(device->sensor.rate_hz, model->bundle.windowing.rate_hz)) return EF_OTHER_RATE;
     device->missing_feature = device->sensor.count ? ef_readings_lack(model, device->sensor) : NULL;
     return device->missing_feature ? EF_MISSING_FEATURE : EF_OK;
 }
 
 static ef_status load(const ef_device *device, ef_model *model) {
-    return ef_model_load(model, (ef_arena){device->platform->arena, device->platform->arena_bytes});
+    const ef_platform *platform = device->platform;
+    EF_TRY(ef_model_load(model, (ef_arena){platform->arena, platform->arena_bytes}));
+    if (ef_model_kind(model) == EF_ANOMALY) take_up_baseline(device, model);
+    return EF_OK;
 }
 
 static ef_status go_live(ef_device *device, int slot) {
@@ -85,6 +149,10 @@ static ef_status go_live(ef_device *device, int slot) {
 
     /* There is one arena, so inference waits while the new model is tested in it. */
     platform->lock();
+    if (is_learning(device)) {
+        platform->unlock();
+        return EF_LEARNING;
+    }
     ef_status status = load(device, &next);
     if (status == EF_OK && !ef_slot_accepted(&platform->flash, slot) &&
         !ef_slot_accept(&platform->flash, slot)) {

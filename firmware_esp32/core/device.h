@@ -15,7 +15,7 @@ typedef struct {
     const ef_platform *platform;
     const ef_settings *settings;
     const ef_engine *engine;
-    ef_sensor sensor; /* Only its names and counts are used. */
+    ef_sensor sensor; /* Its values are not used. */
 
     struct ef_mqtt *mqtt; /* NULL without a broker. */
 
@@ -46,6 +46,16 @@ ef_status ef_device_switch(ef_device *device);
 /* Answer the sample that has been set in `live`. The lock is held from its first value until the
  * decision has been used. Every sample comes this way, whatever its source. */
 ef_status ef_device_answer(ef_device *device, ef_decision *decision);
+
+/* The next sample starts a new series. The lock is held. */
+ef_status ef_device_reset(ef_device *device);
+
+/* Take the next samples as the normal ones, and store their baseline after the last. Until then no
+ * other bundle goes live, and the old baseline stays in flash. The lock is held. */
+ef_status ef_device_learn(ef_device *device, uint32_t samples);
+
+/* A word or two for the status, which is empty unless the model detects anomalies. */
+const char *ef_device_baseline(const ef_device *device);
 
 /* Set the sample from a sensor's readings, and answer it. The lock is held as above. */
 ef_status ef_device_give(ef_device *device, ef_sensor sensor, ef_decision *decision);

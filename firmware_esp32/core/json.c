@@ -24,7 +24,7 @@ void ef_json_field(FILE *out, const char *before, const char *name, const char *
 static void print_number(FILE *out, const char *name, float value) {
     fprintf(out, "{\"%s\":", name);
     if (isfinite(value)) {
-        fprintf(out, "%.6g", (double)value);
+        fprintf(out, "%.7g", (double)value);
     } else {
         fputs("null", out);
     }
@@ -52,6 +52,11 @@ void ef_json_decision(FILE *out, const ef_decision *decision) {
     case EF_ANOMALY:
         print_number(out, "score", decision->score);
         fprintf(out, ",\"anomaly\":%s", decision->anomaly ? "true" : "false");
+        for (uint32_t i = 0; i < decision->cause_count; i++) {
+            fputs(i ? "," : ",\"causes\":[", out);
+            ef_json_text(out, decision->causes[i]);
+        }
+        if (decision->cause_count) putc(']', out);
         break;
     }
     print_names(out, "suspect", decision->suspect, decision->features);

@@ -86,6 +86,7 @@ void ef_mqtt_queue(ef_mqtt *mqtt, const ef_decision *decision) {
     while (!(bytes = write_draft(outbox, &shorter)) && shorter.suspect.count > 1) {
         shorter.suspect.count /= 2;
     }
+    while (!bytes && shorter.cause_count--) bytes = write_draft(outbox, &shorter);
     mqtt->dropped += !bytes;
     for (; bytes > EF_QUEUE_BYTES - outbox->queued_bytes; mqtt->dropped++) remove_oldest(outbox);
     memcpy(outbox->queue + outbox->queued_bytes, outbox->draft_text, bytes);

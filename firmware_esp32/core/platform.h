@@ -12,11 +12,15 @@
 #define EF_SLOT_BYTES (512u * 1024)
 #define EF_ARENA_BYTES (104u * 1024) /* A classic ESP32's largest free block is about 110 KB. */
 
-/* Two slots of NOR flash: erasing sets a sector to 0xff, and writing can only clear bits. */
+/* After the two slots for bundles, there may be an area for an anomaly model's baseline. */
+#define EF_BASELINE_AREA 2
+#define EF_BASELINE_AREA_BYTES (48u * 1024)
+
+/* NOR flash: erasing sets a sector to 0xff, and writing can only clear bits. */
 typedef struct {
-    const uint8_t *mapped[2];
-    bool (*erase_sector)(int slot, uint32_t offset);
-    bool (*write)(int slot, uint32_t offset, const void *bytes, uint32_t count);
+    const uint8_t *mapped[3]; /* 16-byte aligned. The last may be NULL. */
+    bool (*erase_sector)(int area, uint32_t offset);
+    bool (*write)(int area, uint32_t offset, const void *bytes, uint32_t count);
     uint32_t slot_bytes; /* Whole sectors: at least two, and at most EF_SLOT_BYTES. */
 } ef_flash;
 

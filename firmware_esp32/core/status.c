@@ -22,6 +22,15 @@ const char *ef_status_text(ef_status status) {
     case EF_FLASH_FAILED: return "flash write failed";
     case EF_NO_MODEL: return "no model yet";
     case EF_NOT_STARTED: return "edgefed has not been started";
+    case EF_OTHER_RATE: return "made for another sample rate than the sensor's";
+    case EF_NO_BASELINE_AREA: return "an anomaly model needs the partition 'baseline'";
+    case EF_LEARNING: return "it must wait until the baseline has been learnt";
+    case EF_NO_BASELINE: return "no baseline yet; 'learn N' takes the next N rows as normal";
+    case EF_DAMAGED_BASELINE: return "the stored baseline is damaged; 'learn N' makes a new one";
+    case EF_OTHER_BASELINE: return "the baseline is of other features; 'learn N' makes a new one";
+    case EF_NOT_FOR_ANOMALIES: return "only an anomaly model learns a baseline";
+    case EF_TOO_FEW_ROWS: return "too few rows or windows for a baseline";
+    case EF_NO_READINGS: return "the rows for the baseline had no readings";
     }
     return "unknown";
 }

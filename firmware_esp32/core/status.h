@@ -22,6 +22,15 @@ typedef enum {
     EF_FLASH_FAILED,
     EF_NO_MODEL,
     EF_NOT_STARTED,
+    EF_OTHER_RATE,
+    EF_NO_BASELINE_AREA,
+    EF_LEARNING,
+    EF_NO_BASELINE,
+    EF_DAMAGED_BASELINE,
+    EF_OTHER_BASELINE,
+    EF_NOT_FOR_ANOMALIES,
+    EF_TOO_FEW_ROWS,
+    EF_NO_READINGS,
 } ef_status;
 
 const char *ef_status_text(ef_status status);

@@ -53,8 +53,10 @@ static void make_printable(char *text) {
 static void read_counts(ef_updater *updater) {
     const ef_device *device = updater->device;
     updater->counts[0] = updater->last_suspect[0] = '\0';
+    updater->baseline = "";
     if (device->slot == EF_NO_SLOT) return;
     device->platform->lock();
+    updater->baseline = ef_device_baseline(device);
     ef_counts_write(&device->counts, updater->counts);
     const char *suspect = device->counts.last_suspect;
     device->platform->unlock();
@@ -91,6 +93,7 @@ static void request(ef_updater *updater, const char *file, ef_response *response
         {"X-Edgefed-Refusal", device->last_refusal},
         {"X-Edgefed-Counts", updater->counts},
         {"X-Edgefed-Suspect", updater->last_suspect},
+        {"X-Edgefed-Baseline", updater->baseline},
         {"X-Edgefed-Free-Heap", free_heap},
         {"X-Edgefed-Reset", device->platform->reset_reason ? device->platform->reset_reason : ""},
     };
@@ -127,7 +130,9 @@ static bool declined_before(const ef_updater *updater, const char *etag, uint32_
 
 static outcome decline(ef_updater *updater, const char *etag, uint32_t version, ef_status status) {
     const bool again = declined_before(updater, etag, version);
-    const uint32_t doublings = again ? smaller(updater->declined_times, MAX_RETRY_DOUBLINGS) : 0;
+    const bool waits_longer = again && status != EF_LEARNING;
+    const uint32_t doublings =
+        waits_longer ? smaller(updater->declined_times, MAX_RETRY_DOUBLINGS) : 0;
     updater->declined_times = doublings + 1;
     updater->declined_version = version;
     updater->polls_until_retry = 1u << doublings;

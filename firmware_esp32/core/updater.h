@@ -14,6 +14,7 @@ typedef struct {
     uint32_t declined_version, declined_times, polls_until_retry;
 
     char counts[EF_COUNTS_TEXT_BYTES], last_suspect[65];
+    const char *baseline;
     uint8_t chunk[1024];
 } ef_updater;
 

@@ -6,15 +6,17 @@
 
 #include "host/host.h"
 
-static uint8_t *slots[2];
+#define FILE_BYTES (2 * EF_SLOT_BYTES + EF_BASELINE_AREA_BYTES)
 
-static bool erase_sector(int slot, uint32_t offset) {
-    memset(slots[slot] + offset, 0xff, EF_SECTOR_BYTES);
+static uint8_t *areas[3];
+
+static bool erase_sector(int area, uint32_t offset) {
+    memset(areas[area] + offset, 0xff, EF_SECTOR_BYTES);
     return true;
 }
 
-static bool write_bytes(int slot, uint32_t offset, const void *bytes, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) slots[slot][offset + i] &= ((const uint8_t *)bytes)[i];
+static bool write_bytes(int area, uint32_t offset, const void *bytes, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) areas[area][offset + i] &= ((const uint8_t *)bytes)[i];
     return true;
 }
 
@@ -24,12 +26,13 @@ bool host_open_flash(ef_flash *flash, const char *path) {
     /* Written out, and not sparse, so that a full disk shows here and not as a bus error later. */
     uint8_t erased[EF_SECTOR_BYTES];
     memset(erased, 0xff, sizeof erased);
-    while (lseek(file, 0, SEEK_END) < (off_t)(2 * EF_SLOT_BYTES)) {
+    while (lseek(file, 0, SEEK_END) < (off_t)FILE_BYTES) {
         if (write(file, erased, sizeof erased) < 0) return false;
     }
-    slots[0] = mmap(NULL, 2 * EF_SLOT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (slots[0] == MAP_FAILED) return false;
-    slots[1] = slots[0] + EF_SLOT_BYTES;
-    *flash = (ef_flash){{slots[0], slots[1]}, erase_sector, write_bytes, EF_SLOT_BYTES};
+    areas[0] = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (areas[0] == MAP_FAILED) return false;
+    areas[1] = areas[0] + EF_SLOT_BYTES;
+    areas[EF_BASELINE_AREA] = areas[1] + EF_SLOT_BYTES;
+    *flash = (ef_flash){{areas[0], areas[1], areas[2]}, erase_sector, write_bytes, EF_SLOT_BYTES};
     return true;
 }

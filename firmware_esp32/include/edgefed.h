@@ -19,8 +19,8 @@ struct esp_mqtt_client;
 
 /* Every member may be left out. */
 typedef struct {
-    /* The readings that you will give, of which only the names and counts are used. A new model
-     * that needs another is then refused, and the old one stays. They must last for ever. */
+    /* The names and counts of the readings that you will give, and their rate. A new model that
+     * needs others is then refused, and the old one stays. The readings must last for ever. */
     ef_sensor sensor;
     /* RAM for the model, reserved for good. The default of 104 KB holds any model that gets a
      * bundle. `edgefed bench mcu --run RUN` gives what one needs, as `arena_bytes`. */
@@ -62,9 +62,10 @@ typedef struct {
     /* EDGEFED_VALUE, in the unit of the training data. */
     float value;
 
-    /* EDGEFED_ANOMALY. A score above 1 is an anomaly. */
+    /* EDGEFED_ANOMALY. A score above 1 is an anomaly, which has up to three features as causes. */
     float score;
     bool anomaly;
+    char causes[EDGEFED_TEXT_BYTES];
 } edgefed_decision;
 
 /* No text is NULL, and those that are pointed to last for ever. */
@@ -73,6 +74,12 @@ typedef struct {
     uint32_t version;                  /* 0 without a model. */
     uint32_t answers, suspect_answers; /* Since that version went live, or since the last reset. */
     uint32_t inference_us;             /* Of the last decision. */
+    uint32_t window;                   /* In samples, or 0 if the model has none. */
+    float sample_rate_hz;              /* What a model with a window was trained at, if known. */
+    /* Empty unless the model detects anomalies. Else "ok", "learning", "none", "damaged", "of other
+     * features", "incomplete", or "possibly stale" while nearly all answers are alarms. */
+    const char *baseline;
+    uint32_t samples_to_learn;
     uint32_t free_heap_bytes;
     const char *reset; /* Why the chip last started. */
     char network[64];  /* "ok", or why there is none. */
@@ -89,9 +96,16 @@ const char *edgefed_start(const edgefed_config *config);
 /* Give one sample: a raw reading for each of the model's features, in any order. The model runs in
  * the calling task, and never waits for the network. It waits while a new model is being tested.
  *
- * The result is EF_OK, EF_NO_MODEL, EF_MISSING_FEATURE or EF_NOT_STARTED, which `ef_status_text`
- * puts in words. With any but the first, the decision is EDGEFED_PENDING. */
+ * The result is EF_OK, or a reason such as EF_NO_MODEL, EF_MISSING_FEATURE or EF_NO_BASELINE, which
+ * `ef_status_text` puts in words. With any but the first, the decision is EDGEFED_PENDING. */
 ef_status edgefed_give(const ef_reading *readings, size_t count, edgefed_decision *decision);
+
+/* The next sample starts a new series. Call it after a pause, so that no window spans that. */
+ef_status edgefed_reset(void);
+
+/* Take the next samples as this device's normal ones, for an anomaly model. They get pending
+ * decisions. Giving the last writes the baseline to flash, where it outlasts every update. */
+ef_status edgefed_learn(uint32_t samples);
 
 ef_status edgefed_get_status(edgefed_status *status);
 

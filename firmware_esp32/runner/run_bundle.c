@@ -2,7 +2,7 @@
  *
  * It reads bundle.bin, and samples.bin with each sample's values as f32, and prints one JSON line.
  * A decision is charged with every sample since the one before. So the first, for which a window
- * has to fill, is left out.
+ * has to fill, is left out. An anomaly model first learns a baseline from the fewest that it can.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +30,29 @@ static uint32_t read_file(const char *path, void *bytes, size_t capacity) {
     return (uint32_t)size;
 }
 
+/* Gives the samples after this one. */
+static const float *answer(ef_model *model, const float *next, ef_decision *decision) {
+    for (uint32_t step = 0; step < ef_model_sample_steps(model); step++) {
+        for (uint32_t i = 0; i < model->bundle.feature_count; i++)
+            ef_model_set(model, step, i, *next++);
+    }
+    check(ef_model_answer(model, decision));
+    return next;
+}
+
+static const float *learn(ef_model *model, const float *next, const float *end) {
+    static _Alignas(16) uint8_t baseline[EF_BASELINE_BYTES];
+    check(ef_model_learn(model, ef_model_least_to_learn(model)));
+    for (ef_decision decision; model->samples_to_learn && next < end;) {
+        next = answer(model, next, &decision);
+    }
+    check(ef_learner_finish(&model->learner, &model->bundle));
+    ef_watch_use(&model->watch, &model->bundle,
+                 memcpy(baseline, model->learner.draft, sizeof baseline));
+    ef_model_reset(model);
+    return next;
+}
+
 int main(void) {
     static _Alignas(16) uint8_t content[EF_SLOT_BYTES], arena[EF_ARENA_BYTES];
     static float values[MOST_VALUES];
@@ -41,14 +64,11 @@ int main(void) {
     paint_stack();
     /* With just the arena that its header asks for, which shows that figure to be enough. */
     check(ef_model_load(&model, (ef_arena){arena, model.bundle.header.arena_bytes}));
-    const uint32_t steps = ef_model_sample_steps(&model), features = model.bundle.feature_count;
+    const float *next = ef_model_kind(&model) == EF_ANOMALY ? learn(&model, values, end) : values;
     uint32_t decisions = 0, most = 0, start = instructions_retired();
-    for (const float *next = values; next + steps * features <= end;) {
-        for (uint32_t step = 0; step < steps; step++) {
-            for (uint32_t i = 0; i < features; i++) ef_model_set(&model, step, i, *next++);
-        }
+    while (next < end) {
         ef_decision decision;
-        check(ef_model_answer(&model, &decision));
+        next = answer(&model, next, &decision);
         if (decision.kind == EF_PENDING) continue;
         const uint32_t spent = instructions_retired() - start;
         if (decisions++ && spent > most) most = spent;

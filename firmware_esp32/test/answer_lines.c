@@ -1,7 +1,8 @@
 /* From raw lines to the model's input, on the host or on rv32imc under QEMU.
  *
  * It loads bundle.bin from the working folder, which runs the bundle's tests but checks no
- * signature. For each line of lines.csv it prints the input's levels and the decision.
+ * signature. For each line of lines.csv it prints the input's levels and the decision. For a model
+ * of series it prints each complete input instead, as pairs of a place and a float's bits.
  */
 #include <stdio.h>
 #include <string.h>
@@ -13,6 +14,12 @@
 static int stop(const char *reason) {
     puts(reason);
     return 1;
+}
+
+static void print_input(void *to, uint32_t input, float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    fprintf(to, "%lu %lu ", (unsigned long)input, (unsigned long)bits);
 }
 
 int main(void) {
@@ -32,6 +39,10 @@ int main(void) {
         const ef_cells cells = ef_csv_split(line, no_header);
         if (!ef_csv_set_sample(&model, no_header, cells, problem, sizeof problem)) {
             return stop(problem);
+        }
+        if (model.sample) {
+            if (ef_model_take_sample(&model, (ef_sink){print_input, stdout})) putchar('\n');
+            continue;
         }
         for (uint32_t i = 0; i < model.network.input_count; i++) {
             printf("%d ", model.network.input[i]);

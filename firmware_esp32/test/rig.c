@@ -12,12 +12,16 @@ static ef_settings settings;
 static uint32_t position;
 static bool locked;
 
+static uint8_t *start_of(int area) { return rig.flash + (uint32_t)area * EF_SLOT_BYTES; }
+
 /* Move flash towards `target`, all the way unless this operation is the one that is cut. */
-static bool change(int slot, uint32_t offset, const uint8_t *target, uint32_t count) {
-    CHECK(slot != rig.device.slot && offset + count <= rig.platform.flash.slot_bytes);
+static bool change(int area, uint32_t offset, const uint8_t *target, uint32_t count) {
+    const uint32_t size =
+        area == EF_BASELINE_AREA ? EF_BASELINE_AREA_BYTES : rig.platform.flash.slot_bytes;
+    CHECK(area != rig.device.slot && offset + count <= size);
     const bool cut = ++rig.operations == rig.cut_at;
     const rig_tear tear = cut ? rig.tear : RIG_ALL;
-    uint8_t *bytes = rig.flash[slot] + offset;
+    uint8_t *bytes = start_of(area) + offset;
     for (uint32_t i = 0; i < count; i++) {
         const bool whole = tear == RIG_ALL || (tear == RIG_FIRST_HALF && i < count / 2);
         const uint8_t done = whole ? 0xff : tear == RIG_RANDOM_BITS ? (uint8_t)rand() : 0;
@@ -27,18 +31,18 @@ static bool change(int slot, uint32_t offset, const uint8_t *target, uint32_t co
     return !cut;
 }
 
-static bool erase_sector(int slot, uint32_t offset) {
+static bool erase_sector(int area, uint32_t offset) {
     uint8_t erased[EF_SECTOR_BYTES];
     memset(erased, 0xff, sizeof erased);
     CHECK(offset % EF_SECTOR_BYTES == 0);
-    return change(slot, offset, erased, sizeof erased);
+    return change(area, offset, erased, sizeof erased);
 }
 
-static bool write_bytes(int slot, uint32_t offset, const void *bytes, uint32_t count) {
+static bool write_bytes(int area, uint32_t offset, const void *bytes, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
-        CHECK((((const uint8_t *)bytes)[i] & ~rig.flash[slot][offset + i]) == 0);
+        CHECK((((const uint8_t *)bytes)[i] & ~start_of(area)[offset + i]) == 0);
     }
-    return change(slot, offset, bytes, count);
+    return change(area, offset, bytes, count);
 }
 
 static const char *header(const ef_header *headers, size_t count, const char *name) {
@@ -99,7 +103,10 @@ void rig_start(void) {
 void rig_boot(void) {
     static _Alignas(16) uint8_t arena[EF_ARENA_BYTES];
     rig.platform = (ef_platform){
-        .flash = {{rig.flash[0], rig.flash[1]}, erase_sector, write_bytes, EF_SLOT_BYTES},
+        .flash = {{start_of(0), start_of(1), start_of(2)},
+                  erase_sector,
+                  write_bytes,
+                  EF_SLOT_BYTES},
         .http = {get, read_body, close_connection},
         .lock = lock,
         .unlock = unlock,
@@ -111,6 +118,7 @@ void rig_boot(void) {
         .reset_reason = "brownout",
     };
     if (rig.slot_bytes) rig.platform.flash.slot_bytes = rig.slot_bytes;
+    if (rig.no_baseline_area) rig.platform.flash.mapped[EF_BASELINE_AREA] = NULL;
     if (rig.arena_bytes) rig.platform.arena_bytes = rig.arena_bytes;
     memset(arena, 0x5a, sizeof arena);
     locked = false;

@@ -19,7 +19,7 @@
 typedef enum { RIG_NONE, RIG_FIRST_HALF, RIG_RANDOM_BITS, RIG_ALL, RIG_TEARS } rig_tear;
 
 typedef struct {
-    uint8_t flash[2][EF_SLOT_BYTES];
+    _Alignas(16) uint8_t flash[2 * EF_SLOT_BYTES + EF_BASELINE_AREA_BYTES];
     uint32_t operations, cut_at; /* Power goes during operation number `cut_at`, unless it is 0. */
     rig_tear tear;
     bool survives; /* The operation fails, and the power stays. */
@@ -31,6 +31,7 @@ typedef struct {
     bool prints_headers;
 
     uint32_t slot_bytes, arena_bytes; /* Less than the usual, unless they are 0. */
+    bool no_baseline_area;
     ef_sensor sensor;
     ef_platform platform;
     ef_device device;

@@ -1,6 +1,7 @@
 /* A device with a sensor, driven by its arguments: `poll`, `boot`, `offline`, `sense`, `status`,
- * `give`, `headers`, `slot=BYTES`, `arena=BYTES`, `feed=TEXT`, `lose`, or the path of a bundle to
- * serve. Each answers with a line of JSON, if it has anything to say.
+ * `give`, `reset`, `learn=N`, `headers`, `slot=BYTES`, `arena=BYTES`, `rate=HZ`,
+ * `no-baseline-area`, `feed=TEXT`, `lose`, or the path of a bundle to serve. Each answers with a
+ * line of JSON, if it has anything to say.
  */
 #include <math.h>
 #include <string.h>
@@ -41,9 +42,19 @@ static void give(void) {
     ef_json_field(stdout, "{", "status", ef_status_text(status));
     ef_json_field(stdout, ",", "label", decision.label);
     ef_json_field(stdout, ",", "suspect", decision.suspect);
+    if (decision.kind == EDGEFED_VALUE) printf(",\"value\":%f", (double)decision.value);
+    if (decision.kind == EDGEFED_ANOMALY) {
+        printf(",\"score\":%f,\"anomaly\":%d", (double)decision.score, decision.anomaly);
+        ef_json_field(stdout, ",", "causes", decision.causes);
+    }
     printf(",\"kind\":%d,\"index\":%u,\"confidence\":%f,\"suspect_count\":%u,\"version\":%u}\n",
            decision.kind, (unsigned)decision.label_index, (double)decision.confidence,
            (unsigned)decision.suspect_count, (unsigned)decision.version);
+}
+
+static void print_result(ef_status status) {
+    ef_json_field(stdout, "{", "status", ef_status_text(status));
+    puts("}");
 }
 
 int main(int count, char **words) {
@@ -70,6 +81,13 @@ int main(int count, char **words) {
             ef_console_print_status(&console);
         } else if (strcmp(words[i], "give") == 0) {
             give();
+        } else if (strcmp(words[i], "reset") == 0) {
+            print_result(edgefed_reset());
+        } else if (strncmp(words[i], "learn=", 6) == 0) {
+            print_result(edgefed_learn((uint32_t)atoi(words[i] + 6)));
+        } else if (strcmp(words[i], "no-baseline-area") == 0) {
+            rig.no_baseline_area = true;
+            rig_boot();
         } else if (strcmp(words[i], "headers") == 0) {
             rig.prints_headers = true;
         } else if (strcmp(words[i], "lose") == 0) {
@@ -77,6 +95,7 @@ int main(int count, char **words) {
         } else if (strncmp(words[i], "feed=", 5) == 0) {
             ef_console_feed(&console, words[i] + 5, strlen(words[i] + 5));
         } else if (sscanf(words[i], "slot=%u", &rig.slot_bytes) == 1 ||
+                   sscanf(words[i], "rate=%f", &rig.sensor.rate_hz) == 1 ||
                    sscanf(words[i], "arena=%u", &rig.arena_bytes) == 1) {
             rig_boot();
         } else {

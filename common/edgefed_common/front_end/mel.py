@@ -25,13 +25,17 @@ def frame_count(window: int, sample_rate: float) -> int:
     return 2 * window // frame_size(sample_rate) - 1
 
 
+def corners(sample_rate: float) -> Doubles:
+    """In Hz, evenly spaced from 0 on HTK's mel scale. Band n has its peak at corner n + 1."""
+    return 700 * np.expm1(np.linspace(0, math.log1p(sample_rate / 2 / 700), BANDS + 2))
+
+
 @lru_cache(maxsize=4)
 def filters(sample_rate: float) -> Doubles:
-    """Triangles of height 1, bands by bins, evenly spaced from 0 Hz on HTK's mel scale."""
-    size = frame_size(sample_rate)
-    corners = 700 * np.expm1(np.linspace(0, math.log1p(sample_rate / 2 / 700), BANDS + 2))
+    """Triangles of height 1, bands by bins."""
+    size, edges = frame_size(sample_rate), corners(sample_rate)
     hertz = np.fft.rfftfreq(size, 1 / sample_rate)
-    return np.array([np.interp(hertz, corners[n : n + 3], (0, 1, 0)) for n in range(BANDS)])
+    return np.array([np.interp(hertz, edges[n : n + 3], (0, 1, 0)) for n in range(BANDS)])
 
 
 def log_mel(x: Doubles, sample_rate: float) -> Doubles:

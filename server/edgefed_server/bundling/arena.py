@@ -18,7 +18,6 @@ _PROGRAM_BYTES = 16
 _STEP_BYTES = 96
 _CHANNEL_BYTES = 12
 _TABLE_BYTES = 256
-_ALIGNMENT = 16
 # Those of packed.h.
 _LEAST_TILED_PLACES = 4
 _TILE_PLACES = 8
@@ -40,11 +39,6 @@ def plan_arena(graph: Graph, packed: Collection[FileTensor] = ()) -> Cost:
             steps_bytes += _steps_bytes(operator)
             operations += _operations(operator)
     return Cost(_PROGRAM_BYTES + steps_bytes + _activations_bytes(graph, packed), operations)
-
-
-def suspects_bytes(features: int) -> int:
-    """A bit for each feature, as core/suspects.c takes it from the arena."""
-    return -(-features // (8 * _ALIGNMENT)) * _ALIGNMENT
 
 
 def multiply_accumulates(graph: Graph) -> int:

@@ -3,23 +3,31 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from msgspec.structs import replace
 
-from edgefed_common.bundle import FORMATS, Bundle, Quantization, encode_bundle
+from edgefed_common.bundle import FORMATS, Bundle, Quantization, Section, encode_bundle
 from edgefed_common.data.inputs import category_key
+from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
 from edgefed_common.suspects import trusted_ranges
 from edgefed_common.wording import quoted
 from edgefed_server.bundling import limits
-from edgefed_server.bundling.arena import plan_arena, suspects_bytes
+from edgefed_server.bundling.arena import plan_arena
 from edgefed_server.bundling.emulator import check_operators
 from edgefed_server.bundling.folds import folds_for
 from edgefed_server.bundling.graph import FileTensor, Graph, read_graph
 from edgefed_server.bundling.limits import NoBundleError, require
 from edgefed_server.bundling.packing import pack_model
-from edgefed_server.bundling.vectors import level_tests, raw_tests
+from edgefed_server.bundling.stages import (
+    check_stages,
+    has_series,
+    matrix_of,
+    require_single,
+    stage_sections,
+    stages_bytes,
+)
+from edgefed_server.bundling.vectors import level_tests, raw_tests, series_tests
 
 _TRIALS = 16
 
@@ -42,14 +50,15 @@ def build_bundles(
     key: EllipticCurvePrivateKey,
     trials: int = _TRIALS,
 ) -> Bundles:
+    """An anomaly model's int8 file is its float32 one."""
     try:
-        graph, common = _assemble(name, version, schema, int8_model, trials)
+        model, common = _assemble(name, version, schema, int8_model, trials)
     except NoBundleError as reason:
         return Bundles({}, dict.fromkeys(FORMATS, str(reason)))
     made, lacking, arena_bytes = {}, {}, 0
     for format_, adapt in zip(FORMATS, (_as_format_1, _as_format_2), strict=True):
         try:
-            bundle = adapt(common, graph, schema)
+            bundle = adapt(common, model, schema)
             _require_fits_arena(bundle.arena_bytes)
             content = encode_bundle(bundle, key)
             _require_fits_slot("the bundle", len(content))
@@ -75,16 +84,30 @@ def build_bundle(
 
 def _assemble(
     name: str, version: int, schema: Schema, int8_model: bytes, trials: int
-) -> tuple[Graph, Bundle]:
+) -> tuple[Graph | Floats, Bundle]:
+    """The network or a detector's matrix, and what both formats have."""
+    check_schema(schema)
+    mean, scale = schema.input_scaling
+    bundle = Bundle(
+        name=name,
+        version=version,
+        features=schema.features,
+        mean=mean,
+        scale=scale,
+        steps=math.prod(schema.shape[:-1]),
+        labels=schema.classes,
+        arena_bytes=0,
+    )
+    if schema.detector:
+        return matrix_of(schema, int8_model), bundle
     _require_fits_slot("the int8 model", len(int8_model))
     graph = read_graph(int8_model)
     check_operators(graph)
-    check_schema(schema)
     inputs = math.prod(schema.input_shape)
     require(
-        (graph.input.count, graph.output.count) == (inputs, len(schema.classes)),
+        (graph.input.count, graph.output.count) == (inputs, len(schema.classes) or 1),
         f"the model takes {graph.input.count} values and gives {graph.output.count}, but the data "
-        f"has {inputs} and {len(schema.classes)} classes",
+        f"has {inputs} and {'one quantity' if schema.target else f'{len(schema.classes)} classes'}",
     )
     arena_bytes, operations = plan_arena(graph)
     _require_fits_arena(arena_bytes)
@@ -93,15 +116,8 @@ def _assemble(
         f"one inference takes {operations:,} operations, and the firmware's limit is "
         f"{limits.MAX_OPERATIONS:,}; use fewer channels or a smaller input",
     )
-    mean, scale = schema.input_scaling
-    return graph, Bundle(
-        name=name,
-        version=version,
-        features=schema.features,
-        mean=mean,
-        scale=scale,
-        steps=math.prod(schema.shape[:-1]),
-        labels=schema.classes,
+    return graph, replace(
+        bundle,
         input=_quantization(graph.input),
         output=_quantization(graph.output),
         arena_bytes=arena_bytes,
@@ -110,31 +126,42 @@ def _assemble(
     )
 
 
-def _as_format_1(bundle: Bundle, graph: Graph, schema: Schema) -> Bundle:
+def _as_format_1(bundle: Bundle, model: Graph | Floats, schema: Schema) -> Bundle:
     """Markers are left out. Its firmware gives every true reading the right input without them."""
+    require(not schema.detector, "format 1 cannot hold an anomaly model")
+    require(not schema.target, "format 1 cannot hold a model that gives a quantity")
+    require(not schema.front_end, "format 1 cannot hold a window and its features")
     require(not schema.categories, f"format 1 cannot hold the categories of {_columns(schema)}")
     return bundle
 
 
-def _as_format_2(bundle: Bundle, graph: Graph, schema: Schema) -> Bundle:
+def _as_format_2(bundle: Bundle, model: Graph | Floats, schema: Schema) -> Bundle:
     keys = tuple(tuple(map(category_key, names)) for names in schema.categories)
     every_key = [key for own in keys for key in own]
     require(
         all(len(key.encode()) <= limits.MAX_CATEGORY_BYTES for key in every_key),
         f"a category of {_columns(schema)} has more than {limits.MAX_CATEGORY_BYTES} bytes",
     )
-    stages_bytes = suspects_bytes(len(schema.features))
-    model, engine_bytes = _stored_model(bundle, graph, limits.MAX_ARENA_BYTES - stages_bytes)
+    own_bytes = stages_bytes(schema)
+    if isinstance(model, Graph):
+        stages = stage_sections(schema)
+        content, engine_bytes = _stored_model(bundle, model, limits.MAX_ARENA_BYTES - own_bytes)
+    else:
+        stages, content, engine_bytes = stage_sections(schema, model), b"", 0
+    if isinstance(model, Graph) and not has_series(schema):
+        bundle = replace(bundle, **raw_tests(model, schema, bundle.tolerance))
+    else:
+        stages[Section.SERIES_TESTS] = series_tests(model, schema, bundle.tolerance)
     return replace(
         bundle,
         format=2,
-        model=model,
-        arena_bytes=stages_bytes + engine_bytes,
+        model=content,
+        arena_bytes=own_bytes + engine_bytes,
+        stages=stages,
         ranges=tuple(map(tuple, trusted_ranges(schema).tolist())),
         markers=schema.markers,
         categories=keys,
         folds=folds_for(every_key) if keys else (),
-        **raw_tests(graph, schema, bundle.tolerance),
     )
 
 
@@ -168,16 +195,12 @@ def _require_fits_slot(what: str, size_bytes: int) -> None:
 
 
 def check_schema(schema: Schema) -> None:
-    require(schema.classes and not schema.front_end, "the firmware only classifies single rows")
     require(not schema.vocabulary, "the firmware takes measurements, and this model takes tokens")
-    for text in schema.features + schema.classes:
+    for text in schema.features + schema.classes + ((schema.target.name,) if schema.target else ()):
         require("\0" not in text, f"the name {text!r} has a NUL character, which ends a C string")
-    single = np.finfo(np.float32)
     for feature, mean, scale in zip(schema.features, schema.mean, schema.scale, strict=True):
-        require(
-            abs(mean) <= float(single.max) and float(single.tiny) <= scale <= float(single.max),
-            f"the scaling of {feature!r} is beyond a device's 32-bit floats; change its unit",
-        )
+        require_single(repr(feature), mean, scale)
+    check_stages(schema)
 
 
 def _quantization(tensor: FileTensor) -> Quantization:

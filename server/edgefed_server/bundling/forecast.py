@@ -18,11 +18,11 @@ _ROWS = 4
 
 def forecast(toolchain: Toolchain, compiled: Compiled, schema: Schema) -> tuple[bool, str]:
     """Whether it fits, and a line that says how well, or which limit it passes."""
-    rows = np.random.default_rng(0).standard_normal((_ROWS, *schema.input_shape), np.float32)
     try:
         check_schema(schema)
         float32 = toolchain.export(compiled, np.frombuffer(compiled.weights, np.float32)).float32
-        int8 = toolchain.quantize(float32, tensor_ranges(float32, rows))
+        rows = np.random.default_rng(0).standard_normal((_ROWS, *schema.input_shape), np.float32)
+        int8 = float32 if schema.detector else toolchain.quantize(float32, tensor_ranges(float32, rows))
         key = ec.generate_private_key(ec.SECP256R1())
         bundles = build_bundles("forecast", 1, schema, int8, key, trials=1)
         require(bundles.made, bundles.lacking.get(2, ""))

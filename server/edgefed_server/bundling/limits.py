@@ -11,6 +11,9 @@ MAX_LIVE_TENSORS = 24
 MAX_SOFTMAX_LENGTH = 511
 MAX_RANK = 4
 MAX_CATEGORY_BYTES = 255
+MAX_BASELINE_BYTES = 24 * 1024
+MAX_DETECTOR_INPUTS = 340
+"""Its matrix then leaves a tenth of a slot for the other sections."""
 
 
 class NoBundleError(EdgefedError):

@@ -1,13 +1,17 @@
 """The tests in a bundle: inputs made from noise, and what a device must make of them."""
 
 import math
+import struct
 import unicodedata
+from itertools import accumulate, count, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefed_common.bundle import raw_values
 from edgefed_common.data.inputs import InputEncoder, category_numbers
+from edgefed_common.layout import Floats
 from edgefed_common.schema import Schema
 from edgefed_server.bundling.emulator import emulate
 from edgefed_server.bundling.fixed_point import round_once
@@ -17,6 +21,12 @@ _TESTS = 4
 _LEAST_TOLERANCE = 8
 _RAW_STEPS = 31
 """More would cost a large input much flash. A prime, so that an image's lines all differ."""
+_WINDOW_TESTS = 2
+_POOLED_STEPS = 8
+"""A window's samples are drawn from so many steps of each of the four kinds of test."""
+_MOST_CHECKED = 256
+_MARGIN = 1e-3
+"""A device's feature may be off by this, and by this share of its size."""
 
 
 def level_tests(graph: Graph, trials: int) -> dict[str, Any]:
@@ -34,12 +44,7 @@ def level_tests(graph: Graph, trials: int) -> dict[str, Any]:
 def raw_tests(graph: Graph, schema: Schema, tolerance: int) -> dict[str, Any]:
     """Raw rows, with the levels that training and `predict` make of them, and their outputs."""
     steps = min(math.prod(schema.shape[:-1]), _RAW_STEPS)
-    x = _raw_noise(schema, steps, float(graph.input.scale))
-    cells = x.astype(object)
-    for feature, names in enumerate(schema.categories):
-        for test in range(_TESTS if names else 0):
-            cells[test, :, feature] = cell = _category_cell(names, test)
-            x[test, :, feature] = category_numbers([cell], names)
+    cells, x = _raw_cells(schema, steps, float(graph.input.scale))
     levels = _levels(InputEncoder(schema)(x), graph).reshape(_TESTS, -1)
     inputs = np.array([np.resize(row, graph.input.count) for row in levels])
     outputs, own_tolerance = _outputs(graph, inputs)
@@ -48,6 +53,54 @@ def raw_tests(graph: Graph, schema: Schema, tolerance: int) -> dict[str, Any]:
         "tests": _pairs(levels, outputs),
         "tolerance": max(tolerance, own_tolerance),
     }
+
+
+def series_tests(model: Graph | Floats, schema: Schema, tolerance: int) -> bytes:
+    """Raw samples, some of the inputs that windows of them give, and the model's results on those.
+
+    The model is a network, or a detector's matrix.
+    """
+    front_end = schema.front_end
+    tests, window = (_WINDOW_TESTS, front_end.window) if front_end else (_TESTS, 1)
+    both = _raw_cells(schema, _POOLED_STEPS if front_end else 1, level=1 / 64)
+    cells, pool = (each.swapaxes(0, 1).reshape(-1, len(schema.features)) for each in both)
+    x = pool[[_drawn(test, window, len(pool)) for test in range(tests)]]
+    inputs = InputEncoder(schema)(x if front_end else x[:, 0])
+    mean, scale = (front_end.mean or 0, front_end.scale or 1) if front_end else (0, 1)
+    margins = _MARGIN * (1 + np.abs(inputs * scale + mean)) / scale
+    size, last_axis = inputs[0].size, inputs.shape[-1]
+    every = next(n for n in count(-(-size // _MOST_CHECKED)) if math.gcd(n, last_axis) == 1)
+    pairs = np.stack([inputs, margins], axis=-1, dtype="<f4").reshape(tests, size, 2)[:, ::every]
+    given = np.array([np.resize(own[:, 0], size) for own in pairs])
+    if isinstance(model, Graph):
+        outputs, own_tolerance = _outputs(model, _levels(given, model))
+        results, tolerance = outputs.astype(np.int8), max(tolerance, own_tolerance)
+    else:
+        z = np.nan_to_num(given).astype(np.float64)
+        distances, bounds = (np.linalg.norm(w, axis=1) for w in (z @ model, abs(z) @ abs(model)))
+        results = np.stack([distances, _MARGIN * bounds], axis=1, dtype="<f4")
+    each = (own.tobytes() + result.tobytes() for own, result in zip(pairs, results, strict=True))
+    head = struct.pack("<4I", tests, len(pool), tolerance, every)
+    return head + raw_values(cells.ravel()) + b"".join(each)
+
+
+def _drawn(test: int, window: int, pooled: int) -> list[int]:
+    """Which of the pooled samples make a test's window. core/self_test.c draws the same."""
+    _, *states = accumulate(
+        repeat(0, window - 1), lambda state, _: (state * 1664525 + 1013904223) % 2**32, initial=test
+    )
+    return [test % pooled, *((state >> 16) % pooled for state in states)]
+
+
+def _raw_cells(schema: Schema, steps: int, level: float) -> tuple[NDArray[Any], Floats]:
+    """Each test's steps as a device is given them, and as the reader would give them."""
+    x = _raw_noise(schema, steps, level)
+    cells = x.astype(object)
+    for feature, names in enumerate(schema.categories):
+        for test in range(_TESTS if names else 0):
+            cells[test, :, feature] = cell = _category_cell(names, test)
+            x[test, :, feature] = category_numbers([cell], names)
+    return cells, x
 
 
 def _raw_noise(schema: Schema, steps: int, level: float) -> NDArray[np.float32]:

@@ -9,10 +9,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from edgefed.esp32.runner import RV32_PACKAGES, run_bundle, run_model, rv32_command
 from edgefed.esp32.sources import build_program
 from edgefed_common.bundle import PACKED_MAGIC, decode_bundle
+from edgefed_common.errors import InputError
 from edgefed_common.layout import Floats
 from edgefed_common.litert import tensor_ranges
 from edgefed_common.schema import Schema
 from edgefed_common.settings import Settings
+from edgefed_common.tasks.baseline import LEAST_ROWS
 from edgefed_models.toolchain import KerasToolchain
 from edgefed_server.bundling import build_bundle
 from edgefed_server.bundling.arena import multiply_accumulates
@@ -21,6 +23,8 @@ from edgefed_server.run_folder import RunFolder
 
 _BEAN_FEATURES, _BEAN_CLASSES = 16, 7
 _ROWS = 16
+_WINDOWS = 4
+_FAULT_DEVIATIONS = 20
 _MOST_VALUES = 1 << 20
 """What runner/run_bundle.c has room for."""
 
@@ -74,14 +78,26 @@ def run_cost(run: Path) -> dict[str, str | float]:
         "packed": bundle.model.startswith(PACKED_MAGIC),
         "model_bytes": len(bundle.model),
         "file_bytes": len(model),
-        "macs": multiply_accumulates(read_graph(model)),
+        "macs": schema.input_shape[0] ** 2
+        if schema.detector
+        else multiply_accumulates(read_graph(model)),
     }
 
 
 def _samples(schema: Schema) -> Floats:
-    """Noise with each feature's mean and deviation."""
-    count = min(_ROWS, _MOST_VALUES // math.prod(schema.shape))
+    """Noise with each feature's mean and deviation.
+
+    A detector learns from its first part. The rest then lies far off, as an alarm costs the most.
+    """
+    front_end = schema.front_end
+    window, stride = (front_end.window, front_end.stride) if front_end else (1, 1)
+    learnt = window + (LEAST_ROWS - 1) * stride if schema.detector else 0
+    room = _MOST_VALUES // math.prod(schema.shape)
+    if learnt + window + stride > room:
+        raise InputError(f"two decisions take more than the emulator's {room:,} samples")
+    count = min(learnt + window + ((_WINDOWS if front_end else _ROWS) - 1) * stride, room)
     noise = np.random.default_rng(0).standard_normal((count, *schema.shape))
+    noise[learnt:] *= _FAULT_DEVIATIONS if schema.detector else 1
     return np.asarray(noise * schema.scale + schema.mean, np.float32)
 
 

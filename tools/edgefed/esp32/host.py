@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -41,6 +41,8 @@ class FirmwareStatus(msgspec.Struct, frozen=True):
     poll: str
     refusal: str
     inference_us: int
+    baseline: str = ""
+    """Empty unless the model detects anomalies."""
 
 
 def build_host_device() -> Path:
@@ -129,9 +131,24 @@ class HostDevice:
 
     def ask(self, line: str) -> dict[str, Any]:
         """The answer to a line on the serial port."""
-        assert self.process.stdin and self.process.stdout
+        self._send(f"{line}\n")
+        return self._answer()
+
+    def ask_all(self, lines: Sequence[str]) -> list[dict[str, Any]]:
+        """The same for many, with no wait between them. None may be a header, which gets none."""
+        text = "".join(f"{line}\n" for line in lines)
+        sender = threading.Thread(target=self._send, args=(text,), daemon=True)
+        sender.start()
+        answers = [self._answer() for _ in lines]
+        sender.join()
+        return answers
+
+    def _send(self, text: str) -> None:
         with suppress(BrokenPipeError):
-            print(line, file=self.process.stdin, flush=True)
+            print(text, end="", file=self.process.stdin, flush=True)
+
+    def _answer(self) -> dict[str, Any]:
+        assert self.process.stdout
         answer = self.process.stdout.readline()
         if not answer:
             raise EdgefedError(f"the host device ended: {self.log_path.read_text()[-2000:]}")
