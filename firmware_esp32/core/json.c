@@ -24,7 +24,7 @@ void ef_json_field(FILE *out, const char *before, const char *name, const char *
 static void print_number(FILE *out, const char *name, float value) {
     fprintf(out, "{\"%s\":", name);
     if (isfinite(value)) {
-        fprintf(out, "%.7g", (double)value);
+        fprintf(out, "%.8g", (double)value);
     } else {
         fputs("null", out);
     }

@@ -14,7 +14,7 @@ class MockServer(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.address = f"127.0.0.1:{self.server_port}"
         self.bundle = None
-        self.file = "bundle2"
+        self.model, self.file = "pets", "bundle2"
         self.cut_after_bytes = None
         self.ignores_range = False
         self.range_error_bytes = 0
@@ -74,7 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body[6000:])
 
     def answer(self, bundle):
-        if bundle is None or self.path != f"/v1/models/pets/latest/{self.server.file}":
+        path = f"/v1/models/{self.server.model}/latest/{self.server.file}"
+        if bundle is None or self.path != path:
             return 404, {}, b""
         headers = {"etag": f'"{hashlib.sha256(bundle).hexdigest()[:32]}"'}
         if self.headers["If-None-Match"] == headers["etag"]:

@@ -15,6 +15,8 @@ KERNELS = set(re.findall(r"ef_run_\w+", (ROOT / "firmware_esp32/core/int8/step.h
 # Functions that are not static, so that no compiler's inlining can hide them.
 STAGES = {"ef_model_test", "ef_category_of_text", "ef_csv_set_sample", "ef_json_decision"}
 STAGES |= {"ef_is_suspect", "ef_walk_names"}
+STAGES |= {"ef_extract_summary", "ef_extract_mel", "ef_spectrum_power", "ef_watch_decide"}
+STAGES |= {"ef_learner_add", "ef_baseline_store", "ef_baseline_find", "ef_watch_use"}
 PACKED = {"ef_packed_file_tensor", "ef_packed_take_row", "ef_convolve_packed"}
 MUST_REACH = {"tflite": KERNELS | PACKED, "bundle": KERNELS | PACKED | STAGES}
 

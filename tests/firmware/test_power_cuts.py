@@ -1,10 +1,14 @@
-"""firmware_esp32/test/power_cuts.c checks each cut. Here its counts show that it made them all."""
+"""firmware_esp32/test/power_cuts.c and baseline_cuts.c check each cut.
+
+Here their counts show that they made them all.
+"""
 
 import math
 
 import pytest
 
 from tests.firmware.bundles import bundle, mixed_bundle, packed_bundle
+from tests.firmware.series import of_anomalies, of_quantity, series_bundle, windowed
 
 pytestmark = pytest.mark.slow
 
@@ -20,10 +24,12 @@ def test_after_a_cut_at_any_write_or_erase_the_old_or_the_new_model_boots(run_ri
         mixed_bundle(key, 3, padding_bytes=8500),
         bundle(key, 4, padding_bytes=100, format_=1),
         packed_bundle(key, 5),
+        series_bundle(key, of_quantity(windowed(window=4, smooth=2)), 6),
+        series_bundle(key, of_anomalies(), 7),
     ]
     updates = run_rig("power_cuts", *bundles)
 
-    assert [(update["old"], update["new"]) for update in updates] == [(n, n + 1) for n in range(5)]
+    assert [(update["old"], update["new"]) for update in updates] == [(n, n + 1) for n in range(7)]
     for update, content in zip(updates, bundles, strict=True):
         sectors, chunks = math.ceil(len(content) / 4096), math.ceil(len(content) / 1024)
         record, header, erases_and_marks = 4, 1, 2 * sectors - 1
@@ -31,3 +37,14 @@ def test_after_a_cut_at_any_write_or_erase_the_old_or_the_new_model_boots(run_ri
         assert update["kept"] + update["switched"] == WAYS_TO_TEAR * update["operations"]
         assert update["switched"] == 1, "only the last write, and only whole, switches models"
         assert (update["resumed"] > 0) == (sectors > 1)
+
+
+def test_after_a_cut_at_any_write_or_erase_the_old_or_the_new_baseline_is_in_force(run_rig, state):
+    # 64 + 3 * 32 bytes, and 24 for each of the last 360 rows, are three sectors.
+    stores = run_rig("baseline_cuts", series_bundle(state.signing_key(), of_anomalies()), "1200")
+
+    erases, body, mark, striking = 3, 1, 1, [0, 1, 1]
+    for store, struck in zip(stores, striking, strict=True):
+        assert store["operations"] == erases + body + mark + struck
+        assert store["kept"] + store["switched"] == WAYS_TO_TEAR * store["operations"]
+        assert store["switched"] == 1 + WAYS_TO_TEAR * struck, "only the whole mark switches"

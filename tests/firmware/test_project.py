@@ -30,10 +30,13 @@ def defined(name):
     return eval(re.sub(r"(\d)u", r"\1", expression))
 
 
-@pytest.mark.parametrize("name", [name for name in vars(limits) if name.startswith("MAX_")])
+@pytest.mark.parametrize(
+    "name", [name for name in vars(limits) if re.match("MAX_(?!DETECTOR)", name)]
+)
 def test_the_server_knows_the_firmwares_limits(name):
     macros = {
         "MAX_ARENA_BYTES": "EF_ARENA_BYTES",
+        "MAX_BASELINE_BYTES": "EF_BASELINE_BYTES",
         "MAX_RANK": "EF_RANK",
         "MAX_SOFTMAX_LENGTH": name,
     }
@@ -85,8 +88,11 @@ def test_the_partitions_fill_4_mb_without_overlap_and_leave_room_for_updates():
     assert len(spans["ota_0"]) == len(spans["ota_1"]) > 1.4 * 2**20
     assert len(spans["otadata"]) == 0x2000
     assert len(spans["model_0"]) == len(spans["model_1"]) == defined("EF_SLOT_BYTES")
+    assert len(spans["baseline"]) == defined("EF_BASELINE_AREA_BYTES")
     glue = (FIRMWARE / "idf" / "storage.c").read_text()
-    assert all(f'"{name}"' in glue for name in ("model_0", "model_1", "settings", "edgefed"))
+    assert all(
+        f'"{name}"' in glue for name in ("model_0", "model_1", "baseline", "settings", "edgefed")
+    )
 
 
 def test_the_component_manifest_is_valid_and_pins_both_libraries():

@@ -14,6 +14,7 @@ from edgefed_server.registry.registry import Registry
 from tests.firmware.bundles import SCHEMA, assert_answers_as, mixed_schema
 from tests.firmware.model_builder import classifier
 from tests.firmware.programs import built
+from tests.firmware.series import model_for, of_anomalies, of_quantity, windowed
 from tests.publishing.models import finished_run, get, model
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("firmware-releases")]
@@ -78,6 +79,28 @@ def test_released_firmware_goes_on_updating_and_takes_the_markers_once_upgraded(
         fleet.kill_server()
         with device(fleet, "shed", built("host_device.sanitized")) as restarted:
             assert restarted.ask("-999,18")["label"] == "dog"
+
+
+def test_released_firmware_keeps_its_model_past_those_that_it_would_feed_wrongly(
+    released_device, tmp_path
+):
+    with LocalFleet(tmp_path) as fleet:
+        registry = Registry(fleet.state.models_folder, fleet.state.signing_key)
+        registry.publish("pets", pets(SCHEMA, [[1, 0], [0, 1]]))
+        with device(fleet, "shed", released_device) as old:
+            old.wait_for_version(1)
+        for schema in (windowed(SCHEMA), of_quantity(SCHEMA), of_anomalies(SCHEMA)):
+            files = dict.fromkeys(model().files, model_for(schema))
+            newest = registry.publish("pets", model(schema=schema, files=files), new_schema=True)
+            with device(fleet, "barn", built("host_device.sanitized")) as upgraded:
+                upgraded.wait_for_version(newest.version)
+            with device(fleet, "shed", released_device) as old:  # It polls before it answers.
+                assert "404" in old.status().poll
+                assert_answers_as(old, 1)
+        with device(fleet, "shed", released_device) as old:
+            registry.publish("pets", pets(SCHEMA, [[1, 0], [0, 1]]), new_schema=True)
+            old.wait_for_version(5)
+            assert_answers_as(old, 5)
 
 
 def test_new_firmware_follows_a_released_server_and_its_versions_on_a_new_one(

@@ -10,6 +10,7 @@
 
 #define SAMPLE_RATE_HZ 20 /* That of the training data. */
 #define SAMPLES_PER_STATUS (60 * SAMPLE_RATE_HZ)
+#define BASELINE_SAMPLES (30 * 60 * SAMPLE_RATE_HZ) /* For an anomaly model. */
 
 /* Name the readings as the training data's columns are named, and give them in the same units. */
 static float axes[3];
@@ -26,7 +27,8 @@ static void act_on(const edgefed_decision *decision) {
     case EDGEFED_LABEL: printf("%s (%.2f)\n", decision->label, decision->confidence); break;
     case EDGEFED_VALUE: printf("%g\n", decision->value); break;
     case EDGEFED_ANOMALY:
-        printf("%s (%.2f)\n", decision->anomaly ? "anomaly" : "normal", decision->score);
+        printf("%s (%.2f) %s\n", decision->anomaly ? "anomaly" : "normal", decision->score,
+               decision->causes);
         break;
     }
 }
@@ -39,7 +41,7 @@ static void print_status(void) {
 }
 
 void app_main(void) {
-    const edgefed_config config = {.sensor = {readings, READING_COUNT}};
+    const edgefed_config config = {.sensor = {readings, READING_COUNT, SAMPLE_RATE_HZ}};
     const char *problem = edgefed_start(&config);
     if (problem) {
         printf("edgefed cannot start: %s\n", problem);
@@ -55,7 +57,10 @@ void app_main(void) {
         xTaskDelayUntil(&last_sample, pdMS_TO_TICKS(1000 / SAMPLE_RATE_HZ));
         accelerometer_read(axes);
         edgefed_decision decision;
-        if (edgefed_give(readings, READING_COUNT, &decision) == EF_OK) act_on(&decision);
+        const ef_status result = edgefed_give(readings, READING_COUNT, &decision);
+        if (result == EF_OK) act_on(&decision);
+        /* This takes the machine to be sound and warm. A button would leave that to its keeper. */
+        if (result == EF_NO_BASELINE) edgefed_learn(BASELINE_SAMPLES);
         if (count % SAMPLES_PER_STATUS == 0) print_status();
     }
 }

@@ -12,18 +12,25 @@
 #include "wifi.h"
 
 #define LINE_BYTES 8192
-#define SENSOR_PERIOD_US (1000 * 1000)
+#define USUAL_RATE_HZ 1
+#define PAUSE_PERIODS 2.5f /* As in a log, a longer step between two samples ends a series. */
 #define STATUS_PERIOD_US (60 * 1000 * 1000)
 #define ERROR_PERIOD_MS 10000
 
 static void answer_for_ever(ef_console *console) {
     ESP_ERROR_CHECK(esp_task_wdt_add(NULL));
+    const ef_sensor *sensor = &console->device->sensor;
+    const int64_t period_us = sensor->count ? (int64_t)(1e6f / sensor->rate_hz) : 0;
     for (int64_t sensor_due_us = 0, status_due_us = 0;;) {
         esp_task_wdt_reset();
         port_read(console);
         const int64_t now_us = esp_timer_get_time();
-        if (now_us >= sensor_due_us) {
-            sensor_due_us = now_us + SENSOR_PERIOD_US;
+        if (sensor->count && now_us >= sensor_due_us) {
+            if (now_us - sensor_due_us > (PAUSE_PERIODS - 1) * period_us) {
+                edgefed_reset();
+                sensor_due_us = now_us;
+            }
+            sensor_due_us += period_us;
             ef_console_answer_sensor(console, ef_sensor_read());
         }
         if (now_us >= status_due_us) {
@@ -36,7 +43,9 @@ static void answer_for_ever(ef_console *console) {
 
 void app_main(void) {
     port_divert_log();
-    const edgefed_config config = {.sensor = ef_sensor_read(), .watchdog = true};
+    edgefed_config config = {.sensor = ef_sensor_read(), .watchdog = true};
+    /* Without a sensor, samples come from the serial port at any rate. */
+    if (config.sensor.count && !config.sensor.rate_hz) config.sensor.rate_hz = USUAL_RATE_HZ;
     for (const char *problem = edgefed_start(&config); problem;) {
         printf("{\"error\":\"%s; run `edgefed esp32 provision` and `edgefed esp32 flash`\"}\n",
                problem);

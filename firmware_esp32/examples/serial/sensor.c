@@ -1,6 +1,7 @@
 /* Connect your sensor here, or pass your own file to `edgefed esp32 flash --sensor`.
  *
- * The device calls this once at boot and then once a second, and prints the label of each reading.
+ * The device calls this once at boot and then once a second, and prints each decision. For another
+ * rate, of up to 20 Hz, return that too: (ef_sensor){readings, 2, 20}.
  * Give the same names and counts every time: a bundle that needs a feature which is not among them
  * is refused. Their order does not matter, and the model may use only some.
  *

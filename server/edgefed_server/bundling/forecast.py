@@ -22,7 +22,11 @@ def forecast(toolchain: Toolchain, compiled: Compiled, schema: Schema) -> tuple[
         check_schema(schema)
         float32 = toolchain.export(compiled, np.frombuffer(compiled.weights, np.float32)).float32
         rows = np.random.default_rng(0).standard_normal((_ROWS, *schema.input_shape), np.float32)
-        int8 = float32 if schema.detector else toolchain.quantize(float32, tensor_ranges(float32, rows))
+        int8 = (
+            float32
+            if schema.detector
+            else toolchain.quantize(float32, tensor_ranges(float32, rows))
+        )
         key = ec.generate_private_key(ec.SECP256R1())
         bundles = build_bundles("forecast", 1, schema, int8, key, trials=1)
         require(bundles.made, bundles.lacking.get(2, ""))

@@ -19,7 +19,7 @@ from edgefed_common.layout import Floats
 from edgefed_common.litert import classify
 from edgefed_common.schema import Schema
 from edgefed_common.tasks.anomaly import Anomaly
-from edgefed_common.tasks.baseline import input_keys, input_origin, inputs_of, kept_rows
+from edgefed_common.tasks.baseline import input_keys, input_origin, inputs_of, threshold_rows
 from edgefed_server.bundling import limits
 from edgefed_server.bundling.limits import NoBundleError, require
 
@@ -40,10 +40,11 @@ def check_stages(schema: Schema) -> None:
     """Refuse what can be refused without the model."""
     inputs = math.prod(schema.input_shape)
     if schema.detector:
+        shorter = ", or a shorter --window" if schema.front_end else ""
         require(
             inputs <= limits.MAX_DETECTOR_INPUTS,
             f"the anomaly model has {inputs:,} inputs, and the firmware's limit is "
-            f"{limits.MAX_DETECTOR_INPUTS}; use --drop{', or a shorter --window' * bool(schema.front_end)}",
+            f"{limits.MAX_DETECTOR_INPUTS}; use --drop{shorter}",
         )
     if front_end := schema.front_end:
         size_bytes = stages_bytes(schema)
@@ -75,6 +76,10 @@ def stages_bytes(schema: Schema) -> int:
     return _taken(parts)
 
 
+def kept_rows(inputs: int) -> int:
+    return threshold_rows(0, inputs, 0)[1]
+
+
 def _taken(parts: list[int]) -> int:
     return sum(part + -part % _ALIGNMENT for part in parts)
 
@@ -96,7 +101,9 @@ def stage_sections(schema: Schema, matrix: Floats | None = None) -> dict[int, by
         sections[Section.WINDOW] = _window(schema, schema.front_end)
     if target := schema.target:
         require_single(repr(target.name), target.mean, target.scale)
-        sections[Section.TARGET] = _floats([target.mean, target.scale]) + f"{target.name}\0".encode()
+        sections[Section.TARGET] = (
+            _floats([target.mean, target.scale]) + f"{target.name}\0".encode()
+        )
     if matrix is not None:
         sections[Section.DETECTOR] = _detector(schema) + _floats(matrix.T)
     return sections

@@ -67,7 +67,7 @@ def run_cost(run: Path) -> dict[str, str | float]:
     schema, model = folder.schema(), folder.model("int8")
     content = build_bundle("bench", 1, schema, model, key)
     bundle = decode_bundle(content, key.public_key())
-    figures = run_bundle(content, _samples(schema))
+    figures = run_bundle(content, noise_for(schema))
     return {
         "run": str(run),
         "instructions": figures.instructions,
@@ -84,7 +84,7 @@ def run_cost(run: Path) -> dict[str, str | float]:
     }
 
 
-def _samples(schema: Schema) -> Floats:
+def noise_for(schema: Schema) -> Floats:
     """Noise with each feature's mean and deviation.
 
     A detector learns from its first part. The rest then lies far off, as an alarm costs the most.
