@@ -96,14 +96,14 @@ static void add_to_sums(const ef_learner *learner, const ef_watch *watch, bool f
     for (uint32_t i = 0; i < inputs; i++) {
         input_sums *sums = &learner->sums[i];
         if (!isnan(watch->row[i])) {
-            const double value = watch->row[i];
+            const double value = (double)watch->row[i];
             sums->block[block] += value;
             sums->block_count[block]++;
             sums->squares += value * value;
         }
         for (uint32_t kind = 0; fitted && kind < 2; kind++) {
             if (isnan(watch->signals[kind * inputs + i])) continue;
-            const double signal = watch->signals[kind * inputs + i];
+            const double signal = (double)watch->signals[kind * inputs + i];
             sums->signal[kind] += signal;
             sums->signal_squares[kind] += signal * signal;
             sums->signal_count[kind]++;

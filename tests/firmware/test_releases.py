@@ -91,7 +91,8 @@ def test_released_firmware_keeps_its_model_past_those_that_it_would_feed_wrongly
             old.wait_for_version(1)
         for schema in (windowed(SCHEMA), of_quantity(SCHEMA), of_anomalies(SCHEMA)):
             files = dict.fromkeys(model().files, model_for(schema))
-            newest = registry.publish("pets", model(schema=schema, files=files), new_schema=True)
+            exported = replace(model(files=files), schema=schema)
+            newest = registry.publish("pets", exported, new_schema=True)
             with device(fleet, "barn", built("host_device.sanitized")) as upgraded:
                 upgraded.wait_for_version(newest.version)
             with device(fleet, "shed", released_device) as old:  # It polls before it answers.

@@ -79,6 +79,23 @@ def test_the_tutorial_leads_from_a_csv_to_a_device_and_prints_what_it_shows(tmp_
 
 
 @pytest.mark.programs("make", "gcc")
+def test_the_streams_tutorial_leads_from_samples_to_a_decision_on_a_device(tmp_path):
+    tutorial = page("docs/streams.md").partition("## Windows")[0]
+    _, predicted, decided = run_in_one_shell(blocks(tutorial, "sh"), tmp_path)
+
+    def parts(text):
+        """The words and whole numbers, and apart from them the confidences."""
+        confidence = r"\d\.\d{4}"
+        return re.sub(confidence, "", text), [*map(float, re.findall(confidence, text))]
+
+    for shown, printed in zip(blocks(tutorial, "text"), (predicted, decided), strict=True):
+        last_lines = "".join(printed.splitlines(keepends=True)[-shown.count("\n") :])
+        words, confidences = parts(shown)
+        assert parts(last_lines) == (words, pytest.approx(confidences, abs=0.05))
+    assert summary(tmp_path / "runs/motion")["test_accuracy"]["int8"] > 0.95
+
+
+@pytest.mark.programs("make", "gcc")
 def test_the_readme_s_commands_simulate_train_a_fleet_and_classify(tmp_path):
     commands = [code for code in blocks(page("README.md"), "sh") if not code.startswith("make")]
     # A reader brings a file, and carries the token to a device once the server is up.

@@ -14,6 +14,7 @@ import numpy as np
 from edgefed.local.fleet import EDGEFED, LocalFleet, wait_until
 from edgefed_server import keys
 from tests.firmware.bundles import bundles_in_each_layout
+from tests.stored.make_series import make_series
 from tests.stored.test_samples import AGENTS, MADE_IN, NO_READING, SECRETS
 
 PETS = {"cat": (4, 25, 27), "dog": (9, 42, 20), "rabbit": (2, 18, 5)}
@@ -129,6 +130,7 @@ def main():
                 path.unlink()
         shutil.rmtree("agents/gone")
         shutil.copytree(scratch, sample, ignore=shutil.ignore_patterns(*LEFT_OUT))
+        make_series(sample / "series", scratch / "series")
     finally:
         shutil.rmtree(scratch)
 

@@ -19,7 +19,7 @@ from edgefed_common.errors import InputError
 )
 @state_dir_option
 def learn(file: str | None, name: str | None, rows: int | None, state_dir: Path | None) -> None:
-    """Take FILE's rows, or the device's own data, as the normal ones for an anomaly model.
+    """Take FILE's rows, or the data set that trained it here, as an anomaly model's normal ones.
 
     They replace the device's baseline. Applications take it up by themselves.
     """
@@ -27,6 +27,8 @@ def learn(file: str | None, name: str | None, rows: int | None, state_dir: Path 
 
     from msgspec.structs import replace
 
+    from edgefed_agent.data_sets import DataSets
+    from edgefed_agent.holdings import Holdings
     from edgefed_agent.home import state_folder
     from edgefed_agent.state import AgentState, KeptModel
     from edgefed_common.data import DataSource
@@ -34,10 +36,12 @@ def learn(file: str | None, name: str | None, rows: int | None, state_dir: Path 
     from edgefed_common.tasks.anomaly import baseline_of
 
     state = AgentState(state_folder(state_dir))
-    data, name = state.joined().config.data, name or state.usual_name()
+    name = name or state.usual_name()
     model: KeptModel | Published = state.published.read(name) if name else state.model()
     if not model.schema.detector:
         raise InputError(f"a baseline is for anomaly models, and this is for {model.schema.task}")
+    then = Holdings(state).trained_on(model.tflite)
+    data = DataSets(state).find(then.dataset if then else None)
     options = replace(data.options, label=None, label_from=None, label_pattern=None)
     options = replace(options, max_rows=rows or options.max_rows)
     with tempfile.TemporaryDirectory(dir=state.folder, prefix="trial-") as cache:

@@ -33,7 +33,9 @@ MARGIN = math.sqrt(2)
 Later rows always stray further than the first did."""
 _BLOCKS = 4
 _KEPT_VALUES = 4608
-"""What an ESP32's flash has room for, of the rows that give the threshold."""
+"""Of the rows that give the threshold."""
+_STORED_VALUES = 6128
+"""What an ESP32's flash has room for: those, and eight for each input."""
 _SPARE_ROWS = 4
 """So many times the rows above the threshold are kept, for models that rank them otherwise."""
 _LARGEST = 1e15
@@ -142,9 +144,15 @@ def input_origin(schema: Schema) -> Doubles:
     return np.array([mean, scale], np.float32).astype(np.float64)
 
 
+def kept_rows(inputs: int) -> int:
+    """A model that is too wide for an ESP32 need not spare its flash."""
+    fitting = min(_KEPT_VALUES, _STORED_VALUES - 8 * inputs) // (2 * inputs)
+    return fitting if fitting >= _SPARE_ROWS else 4 * _SPARE_ROWS
+
+
 def threshold_rows(rows: int, inputs: int, false_alarms: float) -> tuple[int, int]:
     """Of the rows after the fitted ones, every Nth is a candidate. Gives N, and how many stay."""
-    kept = max(_KEPT_VALUES // (2 * inputs), 4 * _SPARE_ROWS)
+    kept = kept_rows(inputs)
     later = rows - fitted_rows(rows)
     above = later * min(np.float32(false_alarms).item() * _SPARE_ROWS, 1)
     return max(math.ceil(above / kept), 1), kept

@@ -19,7 +19,7 @@ from edgefed_common.layout import Floats
 from edgefed_common.litert import classify
 from edgefed_common.schema import Schema
 from edgefed_common.tasks.anomaly import Anomaly
-from edgefed_common.tasks.baseline import input_keys, input_origin, inputs_of, threshold_rows
+from edgefed_common.tasks.baseline import input_keys, input_origin, inputs_of, kept_rows
 from edgefed_server.bundling import limits
 from edgefed_server.bundling.limits import NoBundleError, require
 
@@ -74,10 +74,6 @@ def stages_bytes(schema: Schema) -> int:
         parts += [max(_taken(learner), 4 * MAX_SMOOTH * inputs), _WATCHED_BYTES * inputs]
         parts.append(4 * (5 * inputs + features))
     return _taken(parts)
-
-
-def kept_rows(inputs: int) -> int:
-    return threshold_rows(0, inputs, 0)[1]
 
 
 def _taken(parts: list[int]) -> int:

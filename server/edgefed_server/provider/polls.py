@@ -13,6 +13,7 @@ import msgspec
 from edgefed_common.errors import InputError
 from edgefed_common.files import write_atomically
 from edgefed_common.stored import read_json
+from edgefed_common.tasks.alarms import STALE_SHARE
 from edgefed_server.provider.counts import Counts, Recent, read_counts
 from edgefed_server.registry.versions import LAST_NUMBER
 
@@ -27,6 +28,13 @@ MOST_VERSIONS = 1024
 CRASHES = ("panic", "watchdog", "brownout", "power glitch")
 _NOTABLE_SHARE = 0.2
 _FEWEST_TO_JUDGE = 10
+_FEWEST_FOR_STALE = 100
+_BASELINE_TROUBLES = {
+    "none": "It has no baseline, and gives no answers until it learns one",
+    "damaged": "Its baseline is damaged, and it gives no answers until it learns another",
+    "of other features": "Its baseline is of other features than the model's; have it learn again",
+    "incomplete": "Its baseline lacks some of the model's features; have it learn again",
+}
 
 
 class Poll(msgspec.Struct, frozen=True):
@@ -48,6 +56,8 @@ class Poll(msgspec.Struct, frozen=True):
     """The first that was suspect in the last answer that had any."""
     free_heap_bytes: int | None = None
     reset: str | None = None
+    baseline: str | None = None
+    """Its state, under an anomaly model."""
 
     @property
     def has_suspect_inputs(self) -> bool:
@@ -58,12 +68,25 @@ class Poll(msgspec.Struct, frozen=True):
         return self.reset in CRASHES
 
     @property
+    def baseline_trouble(self) -> str | None:
+        recent = self.recent
+        nearly_all = recent.answers >= _FEWEST_FOR_STALE and recent.alarms >= STALE_SHARE
+        if nearly_all and self.baseline != "learning":
+            return (
+                f"{recent.alarms:.0%} of its recent answers were alarms, so the machine is faulty "
+                "or the baseline is stale; if it is sound, have it learn again"
+            )
+        return _BASELINE_TROUBLES.get(self.baseline or "")
+
+    @property
     def troubles(self) -> list[str]:
         recent, found = self.recent, []
         if self.has_suspect_inputs:
             last = f", lately in {self.suspect_feature!r}" if self.suspect_feature else ""
             found.append(f"{recent.suspect:.0%} of its recent inputs were suspect{last}")
-        if recent.answers >= _FEWEST_TO_JUDGE and recent.alarms >= _NOTABLE_SHARE:
+        if self.baseline_trouble:
+            found.append(self.baseline_trouble)
+        elif recent.answers >= _FEWEST_TO_JUDGE and recent.alarms >= _NOTABLE_SHARE:
             found.append(f"{recent.alarms:.0%} of its recent answers were alarms")
         return found + [f"Its last reset was a {self.reset}"] * self.crashed
 
@@ -101,6 +124,7 @@ def read_poll(model: str, headers: Mapping[str, str]) -> Poll | None:
         suspect_feature=_text(headers.get("X-Edgefed-Suspect", ""), LONGEST_TEXT),
         free_heap_bytes=_number(headers.get("X-Edgefed-Free-Heap", "")),
         reset=_text(headers.get("X-Edgefed-Reset", ""), LONGEST_TEXT),
+        baseline=_text(headers.get("X-Edgefed-Baseline", ""), LONGEST_TEXT),
     )
 
 

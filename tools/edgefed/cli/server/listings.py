@@ -40,6 +40,12 @@ def status_text(status: ServerStatus) -> str:
     lines.append(f"Server: edgefed {status.version}, up for {span(status.now - status.started)}")
     away = f"; offline: {listed(offline, _NAMES_SHOWN)}" if offline else ""
     lines.append(f"Devices: {len(welcome) - len(offline)} of {len(welcome)} online{away}")
+    troubled = [p for p in status.esp32s if p.baseline_trouble and not status.is_silent(p)]
+    lines += [
+        f"ESP32 {p.device}, on {p.model}: {p.baseline_trouble}" for p in troubled[:_NAMES_SHOWN]
+    ]
+    if others := troubled[_NAMES_SHOWN:]:
+        lines.append(f"`edgefed server devices` lists {plural(len(others), 'more such ESP32')}")
     if status.running:
         lines.append(f"Running: {status.running.folder}, {_progress(status)}")
     if awaited := [f"{d.name} ({span(d.awaited_s or 0)})" for d in status.awaited()]:
