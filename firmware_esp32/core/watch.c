@@ -36,10 +36,11 @@ static ef_watched fitted(ef_detector_input input, bool own_drift, const ef_basel
     if (!own) return (ef_watched){.own_mean = NAN, .mean = NAN, .deviation = 1};
     const ef_usual *usual = &baseline->usual[--own];
     const bool drifting = input.drifting || (own_drift && usual->drift > DRIFT);
-    const double scale = input.origin_scale, factor = (double)usual->origin_scale / scale;
+    const double scale = (double)input.origin_scale;
+    const double factor = (double)usual->origin_scale / scale;
     const double offset = ((double)usual->origin_mean - (double)input.origin_mean) / scale;
     const double deviation =
-        fmax((double)usual->deviation[drifting] * factor, input.floors[drifting]);
+        fmax((double)usual->deviation[drifting] * factor, (double)input.floors[drifting]);
     return (ef_watched){
         .own = own,
         .drifting = drifting,

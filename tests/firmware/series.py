@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pytest
 from msgspec.structs import replace
 
 from edgefed_common.front_end.spec import FrontEnd
@@ -96,20 +95,18 @@ def decisions(answers):
 
 
 def assert_agree(answers, expected, least=1.0, **margins):
-    """Every line that Python answers has a decision. Gives the share of those that are the same."""
+    """The lines that Python answers have a decision, and at least this share are the same."""
     found = decisions(answers)
     assert len(found) == len(expected) > 0
     margins = {"confidence": 0.02, "value": 0.02, "score": 1e-4} | margins
-    differing = []
-    for own, theirs in zip(found, expected, strict=True):
-        assert own["row"] == theirs.get("row", own["row"])
-        near = {
-            key: pytest.approx(value, abs=margins[key], rel=1e-3 * (key == "score"))
-            for key, value in theirs.items()
-            if key in margins
-        }
-        if {key: own[key] for key in theirs} != theirs | near:
-            differing.append((own, theirs))
+
+    def same(key, own, theirs):
+        if key not in margins:
+            return own == theirs
+        return math.isclose(own, theirs, rel_tol=1e-3 * (key == "score"), abs_tol=margins[key])
+
+    pairs = list(zip(found, expected, strict=True))
+    assert all(own["row"] == theirs.get("row", own["row"]) for own, theirs in pairs)
+    differing = [(a, b) for a, b in pairs if not all(same(key, a[key], b[key]) for key in b)]
     share = 1 - len(differing) / len(found)
     assert share >= least, (share, differing[:5])
-    return share

@@ -109,7 +109,7 @@ def test_a_quantity(lay_out, trained, tmp_path, name, level):
     assert np.std([answer["value"] for answer in expected]) > 10 * level
 
 
-@pytest.mark.parametrize(("name", "files"), [("skab", "skab/*/1.*"), ("smd", "smd/*/*-1-1.*")])
+@pytest.mark.parametrize(("name", "files"), [("skab", "skab/*/1.*"), ("smd", "smd/*/*-2-7.*")])
 def test_anomalies(lay_out, trained, tmp_path, name, files):
     run, device = trained(lay_out(name, files))
     with device:

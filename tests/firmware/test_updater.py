@@ -172,7 +172,7 @@ BAD_BUNDLES = {
     "newer format": ("needs newer firmware", lambda key, good: _claiming(good, 4, 3)),
     "a later section that is required": (
         "version 6: bundle format needs newer firmware",
-        lambda key, good: with_sections(key, good, {31: b"windows"}),
+        lambda key, good: with_sections(key, good, {31: b"later"}),
     ),
     "no scaling": (
         "damaged bundle",
@@ -226,7 +226,7 @@ def test_a_bad_bundle_is_refused_and_the_old_model_keeps_answering(start_device,
 
 
 def test_a_later_section_that_is_optional_is_passed_over(start_device, server, key):
-    content = with_sections(key, bundle(key, 1), {31: b"ranges", 40: b""}, optional=(8, 40))
+    content = with_sections(key, bundle(key, 1), {31: b"notes", 40: b""}, optional=(31, 40))
     with start_device() as device:
         follow(device, server, content, 1)
 

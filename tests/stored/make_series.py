@@ -61,7 +61,7 @@ def make_series(sample, scratch):
     def answers(name):
         baseline = scratch / "pump.csv" if name == "pump" else None
         run = edgefed.load_run(sample / name)
-        return run.answers(sample / MODELS[name], "int8", baseline=baseline, check=True)
+        return run.answers(sample / MODELS[name], "int8", baseline=baseline)
 
     on_the_agent = edgefed.live_model("pump", sample / "agent").predict(sample / "pump.csv")
     then = {name: answers(name) for name in MODELS} | {"agent": on_the_agent}

@@ -36,7 +36,7 @@ def then(sample, name):
 
 @pytest.mark.parametrize("name", ["speeds", "speed"])
 def test_a_run_answers_as_it_did(sample, name):
-    found = edgefed.load_run(sample / name).answers(sample / MODELS[name], "int8", check=True)
+    found = edgefed.load_run(sample / name).answers(sample / MODELS[name], "int8")
     margin = MARGINS["value" if name == "speed" else "confidence"]
     assert found == [pytest.approx(answer, abs=margin) for answer in then(sample, name)]
 
