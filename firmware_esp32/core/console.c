@@ -77,11 +77,6 @@ static bool has_series(const ef_device *device) {
     return device->slot != EF_NO_SLOT && ef_bundle_has_series(&device->live.bundle);
 }
 
-/* Among rows, a line of separators is a spreadsheet's padding. In a series it is a lost sample. */
-static bool is_blank(const ef_console *console, const char *line) {
-    return line[strspn(line, has_series(console->device) ? " " : " \t,;")] == '\0';
-}
-
 /* A row that begins with the word has a separator after it. */
 static bool is_learn(const char *line) {
     return strncmp(line, "learn", 5) == 0 && (!line[5] || line[5] == ' ') && !strpbrk(line, ",;\t");
@@ -100,8 +95,10 @@ static void answer_for_model(ef_console *console, char *line) {
         answer_command(console, ef_device_reset(console->device));
     } else if (is_learn(line)) {
         answer_learn(console, line + strlen("learn"));
-    } else if (!is_blank(console, line)) {
+    } else if (line[strspn(line, " \t,;")] != '\0') {
         answer_cells(console, ef_csv_split(line, console->header));
+    } else if (*line && has_series(console->device)) {
+        answer_command(console, EF_OK); /* As in a file, a row of empty cells is no sample. */
     }
 }
 

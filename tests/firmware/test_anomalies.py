@@ -193,7 +193,7 @@ def test_learning_that_fails_or_loses_power_leaves_the_old_baseline(start_device
 def test_rows_without_readings_give_no_baseline(start_device, publish):
     publish(PLAIN)
     with start_device() as device:
-        assert "no readings" in device.ask_all(["learn 20", *[",,"] * 20])[-1]["error"]
+        assert "no readings" in device.ask_all(["learn 20", *["?,?,?"] * 20])[-1]["error"]
         assert device.status().baseline == "none"
 
 

@@ -12,7 +12,7 @@ from edgefed.esp32.runner import rv32_command
 from edgefed_common.data.inputs import InputEncoder
 from edgefed_common.schema import Schema
 from tests.firmware.programs import built
-from tests.firmware.series import AXES, lines_of, samples, series_bundle, windowed
+from tests.firmware.series import AXES, lines_of, of_anomalies, samples, series_bundle, windowed
 
 pytestmark = pytest.mark.slow
 
@@ -93,3 +93,26 @@ def test_the_features_are_pythons(program, schema, tmp_path):
     # A level of an int8 input is some 0.03. The worst are faint bands beside the spike.
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=0.01)
     assert np.isclose(found, expected, rtol=1e-6, atol=3e-5).mean() > 0.95
+
+
+def random_schema(random):
+    """With units of any size, offsets that dwarf them, and features that hardly vary."""
+    width, kind = random.integers(1, 8), random.choice(["summary", "summary", "mel", "raw"])
+    scale = 10 ** random.uniform(-6, 6, width)
+    mean = scale * 10 ** random.uniform(-2, 7, width) * random.choice([-1, 0, 1], width)
+    schema = replace(channels(width), mean=tuple(mean.tolist()), scale=tuple(scale.tolist()))
+    rate = random.choice([1000, 1400, 2900]).item()
+    window = random.integers(128, 400) if kind == "mel" else round(2 ** random.uniform(1, 8))
+    schema = windowed(schema, int(window), 1, str(kind), sample_rate=rate)
+    scales = tuple(np.multiply(schema.front_end.scale, random.choice([0.01, 1])).tolist())
+    schema = replace(schema, front_end=replace(schema.front_end, scale=scales))
+    return of_anomalies(schema) if kind == "summary" and random.random() < 0.3 else schema
+
+
+def test_no_sound_bundle_fails_its_own_tests(tmp_path):
+    (tmp_path / "lines.csv").touch()
+    for seed in range(60):
+        schema = random_schema(np.random.default_rng(seed))
+        (tmp_path / "bundle.bin").write_bytes(series_bundle(KEY, schema))
+        ran = subprocess.run(built("answer_lines.sanitized"), cwd=tmp_path, capture_output=True)
+        assert ran.returncode == 0, (seed, ran.stdout, ran.stderr)

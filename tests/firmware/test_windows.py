@@ -55,7 +55,6 @@ def test_a_device_answers_raw_samples_as_python_does(start_device, server, state
     server.bundle, x = series_bundle(state.signing_key(), schema), samples(2500)
     x[[5, 300], 0], x[700:900, 1], x[1200, 2], x[1400] = np.nan, -999, 500, np.nan
     lines = lines_of(x)
-    lines[1400] = ",,"
     predictor = Predictor(model_for(schema), schema, check=True)
     with start_device() as device:
         answers = device.ask_all(lines[:1011])
@@ -63,8 +62,7 @@ def test_a_device_answers_raw_samples_as_python_does(start_device, server, state
         assert "error" in device.ask("1,2,three")
         assert device.ask("reset") == PENDING
         predictor.reset()
-        if not schema.front_end:
-            lines[1400] = "?,?,?"
+        assert not schema.front_end or device.ask(",,") == PENDING
         answers += device.ask_all(lines[1011:])
         expected += predictor.predict(x[1011:])
         assert device.ask("status")["answers"] == len(expected)

@@ -3,7 +3,7 @@
 import pytest
 
 from edgefed_server.provider.counts import Counts, read_counts
-from edgefed_server.provider.polls import PollRecord, VersionCounts
+from edgefed_server.provider.polls import PollRecord, VersionCounts, read_poll
 from tests.publishing.models import model
 
 pytestmark = pytest.mark.programs("curl")
@@ -80,3 +80,24 @@ def test_impossible_counts_are_passed_over(change):
     sound = "series=1 answers=10 suspect=0 time_us=5 later=field 900=1"
     assert read_counts(sound) == (1, Counts(10, 0, 5))
     assert read_counts(f"{sound} {change}") is None
+
+
+@pytest.mark.parametrize(
+    ("answers", "alarms", "baseline", "words"),
+    [
+        (100, 90, "ok", "stale"),
+        (1000, 300, "possibly stale", "stale"),
+        (0, 0, "none", "no baseline"),
+        (0, 0, "damaged", "damaged"),
+        (100, 89, "ok", None),
+        (99, 99, "ok", None),
+        (100, 100, "learning", None),
+        (100, 0, "<anything>", None),
+    ],
+)
+def test_a_baseline_that_is_stale_or_lacking_is_named(polls, answers, alarms, baseline, words):
+    counts = f"series=1 answers={answers} suspect=0 time_us=0 alarms={alarms} sum=0"
+    claims = {"Device": "a", "Model-Version": "1", "Counts": counts, "Baseline": baseline}
+    polls.note(read_poll("pump", {f"X-Edgefed-{name}": text for name, text in claims.items()}))
+    [poll] = polls.devices()
+    assert words in poll.troubles[0] if words else poll.baseline_trouble is None

@@ -6,10 +6,9 @@ docs/bundle.md gives their sections' bytes. The RAM follows core/model.c, to the
 import math
 import struct
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from edgefed_common.bundle import Section
 from edgefed_common.errors import EdgefedError
@@ -135,8 +134,8 @@ def _window(schema: Schema, front_end: FrontEnd) -> bytes:
         require_single("a window's features", mean, scale)
     counts = (front_end.window, front_end.stride, front_end.smooth)
     head = (*counts, _FEATURES.index(front_end.features), rate, size, bands, vectors.shape[1])
-    arrays = (edges, vectors, front_end.mean, front_end.scale)
-    return struct.pack("<4If3I", *head) + b"".join(map(_floats, arrays))
+    figures = [*edges, *vectors.ravel(), *front_end.mean, *front_end.scale]
+    return struct.pack("<4If3I", *head) + _floats(figures)
 
 
 def _detector(schema: Schema) -> bytes:
@@ -154,5 +153,5 @@ def _detector(schema: Schema) -> bytes:
     return b"".join(records)
 
 
-def _floats(values: NDArray[Any] | list[float] | tuple[float, ...]) -> bytes:
+def _floats(values: ArrayLike) -> bytes:
     return np.asarray(values, "<f4").tobytes()

@@ -34,6 +34,10 @@ _BASELINE_TROUBLES = {
     "damaged": "Its baseline is damaged, and it gives no answers until it learns another",
     "of other features": "Its baseline is of other features than the model's; have it learn again",
     "incomplete": "Its baseline lacks some of the model's features; have it learn again",
+    "possibly stale": (
+        "Nearly all of its recent answers were alarms, so the machine is faulty or the baseline is "
+        "stale; if it is sound, have it learn again"
+    ),
 }
 
 
@@ -72,10 +76,7 @@ class Poll(msgspec.Struct, frozen=True):
         recent = self.recent
         nearly_all = recent.answers >= _FEWEST_FOR_STALE and recent.alarms >= STALE_SHARE
         if nearly_all and self.baseline != "learning":
-            return (
-                f"{recent.alarms:.0%} of its recent answers were alarms, so the machine is faulty "
-                "or the baseline is stale; if it is sound, have it learn again"
-            )
+            return _BASELINE_TROUBLES["possibly stale"]
         return _BASELINE_TROUBLES.get(self.baseline or "")
 
     @property
