@@ -46,7 +46,7 @@ def test_a_bundle_refused_by_its_header_leaves_the_fallback_in_flash(run_rig, st
         bundle(key, 2),
         bundle(key, 2, format_=1),
         bundle(key, 3, "other"),
-        with_sections(key, bundle(key, 3), {8: b"windows"}),
+        with_sections(key, bundle(key, 3), {31: b"later"}),
     ):
         *_, poll = run_rig("scripted", bundle(key, 2), "poll", unwanted, "poll")
         assert poll["flash_operations"] == 0
