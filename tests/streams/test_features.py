@@ -1,5 +1,7 @@
 """The front end's features, against SciPy's own functions and sums done by hand."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import signal, stats
@@ -41,7 +43,7 @@ def by_scipy(x):
         *(np.sqrt((shares**2).sum()), 2 * shares @ np.abs(hertz[1 : size // 2 + 1])),
         *(
             np.log(power[a - 1 : b - 1].sum() + 1e-6)
-            for a, b in zip(edges, edges[1:], strict=False)
+            for a, b in itertools.pairwise(edges)
         ),
     ]
 

@@ -131,6 +131,6 @@ def _on_an_agent(file: Path, folder: Path, window: int | None) -> dict[str, floa
 def command(rows: int, window: int | None, as_json: bool) -> None:
     """Memory and time of reading and training on a generated CSV of 16 features.
 
-    Reading is timed on the file and on a tenth of it. Then a real agent trains on each for an epoch.
+    Reading is timed on the file and on a tenth of it. Then a real agent trains an epoch on each.
     """
     show(measure(rows, window), as_json)

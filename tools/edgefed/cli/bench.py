@@ -13,6 +13,7 @@ _BENCHMARKS = {
     "scale": "Memory and time of 1,000 simulated clients.",
     "budget": "Accuracy and time with slow devices: waited for, or on a time budget.",
     "data": "Memory and time of reading and training on a large file.",
+    "secure": "A secure sum of 100 devices, against Flower's SecAgg+.",
     "live": "One row through live_model, against a bare LiteRT call.",
     "fleet": "Memory of an agent and of the server, and the link's cost.",
     "connections": "1,000 agents on one server.",
