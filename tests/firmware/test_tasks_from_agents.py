@@ -75,7 +75,7 @@ def troubles(fleet):
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_a_model_of_windows_reaches_the_device_and_a_worse_one_does_not(fleet, task):
-    flags = ("--task", task, "--window", 64, "--stride", 16, "--smooth", 2)
+    flags = ("--task", task, "--window", 64, "--stride", 16, "--smooth", 2, "--optimizer", "adam")
     assert train(fleet, task, task, *flags, "--rounds", 10).published == 1
     second = train(fleet, task, f"{task}-worse", *flags, *WORSE[task])
     assert second.published is None and "the live model" in second.held_back
