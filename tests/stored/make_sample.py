@@ -29,7 +29,8 @@ learning_rate = [0.01, 0.1]
 """
 LEFT_OUT = (
     *SECRETS,
-    *("*.log", "*.png", "*.svg", "report.html", "tiny.keras", "flash", "rows", "lock", ".*"),
+    *("*.log", "*.png", "*.svg", "report.html", "tiny.keras", "flash", "rows", "lock"),
+    *(".lock", ".*.partial"),
 )
 
 
@@ -66,6 +67,7 @@ def fill(fleet):
     assert run.published, run
     Path("predictions.csv").write_bytes(edgefed("predict", run.folder, "data/test.csv"))
 
+    edgefed("server", "evaluate", "pets", *state)
     Path("signing-key.pub").write_bytes(keys.public_pem(fleet.state.public_keys()[0]))
     for layout, content in bundles_in_each_layout(fleet.state.signing_key()).items():
         Path(f"packed-{layout}.bundle").write_bytes(content)

@@ -21,7 +21,10 @@ from edgefed.esp32.host import HostDevice
 from edgefed.esp32.settings import DeviceSettings
 from edgefed.experiments.folder import SweepFolder
 from edgefed.local.fleet import AGENT, LocalFleet, wait_until
+from edgefed_agent.holdings import Holdings
+from edgefed_agent.state import AgentState
 from edgefed_server.comparison.folder import ComparisonFolder
+from edgefed_server.evaluations import evaluated, read_evaluation
 from edgefed_server.registry.catalog import Catalog
 from edgefed_server.report import write_report
 from edgefed_server.run_folder import RunFolder
@@ -174,6 +177,17 @@ def test_a_server_and_its_agents_resume_the_checkpoint_and_keep_the_schedule(rel
     # A fresh start would be back near the first round's loss.
     first_new_loss = float(now[len(then)]["client_loss"])
     assert first_new_loss < 2 * float(then[-1]["client_loss"]) < float(then[1]["client_loss"])
+
+
+def test_live_models_and_evaluations_open_where_a_release_has_them(release, fleet):
+    state = AgentState(fleet.folder / "agents/north")
+    for path in state.published.folder.glob("[!.]*.json"):
+        answers = edgefed.live_model(path.stem, state.folder).predict(release / "data/test.csv")
+        labels, confidences = zip(*(answer.values() for answer in answers), strict=True)
+        assert_predicts_as_it_did(release, list(labels), list(confidences), 0.05)
+        assert Holdings(state).trained_on(state.published.read(path.stem).tflite).survey.rows == 150
+    for folder in evaluated(fleet.state.evaluations_folder):
+        assert read_evaluation(folder).devices.keys() == set(AGENTS)
 
 
 def test_an_agent_predicts_with_the_model_that_it_kept(release, fleet):
