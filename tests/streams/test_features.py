@@ -41,10 +41,7 @@ def by_scipy(x):
     return [
         *(*found, x.min(), x.max(), stats.skew(x), np.log(stats.kurtosis(x, fisher=False) + 0.1)),
         *(np.sqrt((shares**2).sum()), 2 * shares @ np.abs(hertz[1 : size // 2 + 1])),
-        *(
-            np.log(power[a - 1 : b - 1].sum() + 1e-6)
-            for a, b in itertools.pairwise(edges)
-        ),
+        *(np.log(power[a - 1 : b - 1].sum() + 1e-6) for a, b in itertools.pairwise(edges)),
     ]
 
 

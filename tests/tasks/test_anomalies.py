@@ -44,7 +44,10 @@ def test_the_scores_follow_the_documented_method(run):
         fitted = baseline.rolling(5, min_periods=1).mean()[: len(baseline) * 7 // 10]
         return (rows.rolling(5).mean().dropna() - fitted.mean()) / fitted.std(ddof=0)
 
-    covariance = np.mean([standardised(log[:1800], log[:1800]).cov() for log in pumps()], axis=0)
+    # Of each log, nine tenths are training rows.
+    covariance = np.mean(
+        [log[: 1800 * 7 // 10].rolling(5).mean().corr() for log in pumps()], axis=0
+    )
     inverse = np.linalg.inv(covariance + 0.05 * covariance.trace() / 3 * np.eye(3))
 
     def distances(rows):
@@ -91,8 +94,8 @@ def test_rows_that_come_in_any_parts_get_the_same_answers(run):
     predictor = Predictor(folder.model("float32"), folder.schema())
     predictor.learn(pumping(1000, 10))
     cuts = np.sort(np.random.default_rng(0).choice(np.arange(1, 200), 60, replace=False))
-    parts = np.split(rows.to_numpy(np.float32), cuts)
-    scores = [answer["score"] for part in parts for answer in predictor.feed(part)]
+    parts = np.split(rows.to_numpy(), cuts)
+    scores = [answer["score"] for part in parts for answer in predictor.predict(part)]
     assert scores == pytest.approx(answers(run, rows).score.tolist(), rel=1e-5)
 
 

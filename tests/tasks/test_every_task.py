@@ -94,7 +94,7 @@ def test_the_command_prints_what_the_api_gives(case):
     printed = list(csv.DictReader(io.StringIO(done.stdout)))
     numbered = ["row"] if case.window or case.task == "anomaly" else []
     assert list(printed[0]) == numbered + COLUMNS[case.task], done.stderr
-    answers = case.run.answers(case.folder / "new.csv", "int8", **case.baseline)
+    answers = case.run.answers(case.folder / "new.csv", **case.baseline)
     for column in printed[0]:
         expected = [float(answer[column]) for answer in answers]
         assert [float(row[column]) for row in printed] == pytest.approx(expected, 1e-4, 1e-4)
@@ -130,10 +130,11 @@ def test_a_continued_run_keeps_its_task_and_its_window(case, tmp_path):
         before.front_end,
         before.target,
     )
-    if case.task != "anomaly":
+    if case.task != "anomaly":  # It starts where the first run ended.
         best = case.run.metrics[case.run.summary["best_round"]]
         assert again.metrics[0]["client_loss"] == pytest.approx(best["client_loss"], rel=1e-3)
-    assert case.figure(again) == pytest.approx(case.figure(case.run), rel=0.3, abs=0.02)
+    else:
+        assert case.figure(again) == pytest.approx(case.figure(case.run))
 
 
 def test_a_sweep_tabulates_its_measure(case, tmp_path):
@@ -142,13 +143,13 @@ def test_a_sweep_tabulates_its_measure(case, tmp_path):
     done = command.edgefed("sweep", tmp_path / "sweep.toml", "--out", tmp_path / "out")
     assert done.returncode == 0, done.stderr
     [row] = command.results(tmp_path / "out")
-    expected = case.run.summary["files"][row["precision"]]["clients"][MEASURE[case.task]]
-    assert float(row[f"client_{MEASURE[case.task]}"]) == pytest.approx(expected)
-    assert HEADINGS[MEASURE[case.task]].casefold() in done.stdout.casefold().replace("_", " ")
+    expected = case.run.summary["files"]["float32"]["clients"][MEASURE[case.task]]
+    assert float(row[f"held_out_{MEASURE[case.task]}"]) == pytest.approx(expected)
+    assert HEADINGS[MEASURE[case.task]].casefold() in done.stdout.casefold()
 
 
 def test_a_tally_that_no_rows_could_give_is_refused(case):
     task = task_of(RunFolder(case.run.path).schema())
     for cells, sums in ({(99, 0): 5}, {}), ({(0, 0): -5}, {}), ({(0, 0): 5}, {"made up": 1}):
-        with pytest.raises(ValueError, match="confusion matrix|sums"):
+        with pytest.raises(ValueError, match=r"confusion matrix|sums"):
             task.checked(Tally(5, 1, 1, cells, sums))

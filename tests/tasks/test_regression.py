@@ -110,7 +110,7 @@ def test_a_users_own_model_learns(tmp_path):
 
 @pytest.mark.parametrize(("size", "activation"), [(3, None), (1, "sigmoid")])
 def test_a_model_that_cannot_give_any_one_number_is_refused(tmp_path, size, activation):
-    with pytest.raises(InputError, match="one number|sigmoid"):
+    with pytest.raises(InputError, match=r"one number|sigmoid"):
         simulate(houses(), tmp_path / "run", model=own_model(keras.layers.Dense(size, activation)))
 
 

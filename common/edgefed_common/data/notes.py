@@ -15,6 +15,8 @@ _EXAMPLE_CHARACTERS = 40
 _REMINDER_S = 60
 _PARTICULARS = re.compile(r"('[^']*')|\(first at .*|\d[\d,]* (?:\w+ )?(?:row|cell|line)s?")
 
+_FILLED = "filled with the mean, or in a window with the reading before"
+
 
 class Blemish(Enum):
     """Each value is what is counted, and the warning's text."""
@@ -41,8 +43,8 @@ class Blemish(Enum):
     )
     BAD_JSON = "object", "{count} of JSON cannot be read"
     NEW_NAME = "value", "left out {count} whose name is no column in the first lines"
-    MISSING = "missing cell", "column {column!r}: {count}, filled with the mean"
-    UNREADABLE = "cell", "column {column!r}: no plain number in {count}, filled with the mean"
+    MISSING = "missing cell", "column {column!r}: {count}, " + _FILLED
+    UNREADABLE = "cell", "column {column!r}: no plain number in {count}, " + _FILLED
     NO_CATEGORY = "cell", "column {column!r}: no known category in {count}, counted as missing"
     STRAY_COMMA = "cell", "column {column!r}: a stray decimal comma in {count}, read as a point"
     STRAY_POINT = "cell", "column {column!r}: a stray decimal point in {count}, read as a comma"
@@ -50,7 +52,7 @@ class Blemish(Enum):
     AMBIGUOUS = (
         "cell",
         "column {column!r}: a mark that may be decimal or separate thousands in {count}, "
-        "filled with the mean",
+        + _FILLED,
     )
 
 
