@@ -55,7 +55,9 @@ class Plan(msgspec.Struct, frozen=True):
     """The layers that no plan can train. If there are any, only the Keras engine trains."""
     loss: str = "cross_entropy"
     graph_bytes: int = 0
-    """The memory that LiteRT takes for all the graphs together. 0 if it is not known."""
+    """The memory that LiteRT takes for the graphs that an engine opens. 0 if it is not known."""
+    threaded: bytes = b""
+    """The single step in a form that suits several threads, if the one in `train` does not."""
 
     @property
     def agent_mb(self) -> float:

@@ -34,11 +34,10 @@ _SMALL_STEP_VALUES = 2_000_000
 _SMALL_STEP_OPERATORS = 300
 
 # Each tile repeats the model's operators, and LiteRT keeps 3 KB for each.
+_MOST_TILES = 32
 _MOST_OPERATORS = 18_000
-_LARGE_STEP_BYTES = 130_000_000
+_LARGE_STEP_BYTES = 145_000_000
 """Such a step nearly fills a Pi 3, and gets only half as many operators."""
-_LEAST_LAYER_OPERATORS = 12
-"""Tiles that would be too many even at this rate are not tried."""
 
 _EVALUATION_ROWS = range(4, 129)
 _EVALUATION_VALUES = 75_000
@@ -59,16 +58,21 @@ def compile_plan(blueprint: Blueprint, optimizer: Optimizer, batch_size: int) ->
     )
     if plan.unsupported:
         return plan
-    single, outputs = _single_step(architecture, optimizer, batch_size)
+    single, outputs = _single_step(architecture, optimizer, batch_size, tiling.TILE_VALUES)
     graphs, tensors = {1: outputs}, ancestors(outputs.values())
     if len(tensors) < _SMALL_STEP_OPERATORS and sum(t.size for t in tensors) < _SMALL_STEP_VALUES:
         chained = _Steps(architecture, optimizer, batch_size, _CHAINED_STEPS)
         graphs[_CHAINED_STEPS] = scheduled(chained.outputs(), batch_size)
+    threaded: dict[str, Symbol] = {}
+    if single.most_tiles > 1:
+        _, threaded = _single_step(architecture, optimizer, batch_size, tiling.THREADED_TILE_VALUES)
+    training_bytes = max(sum(map(graph_bytes, graphs.values())), graph_bytes(threaded))
     return msgspec.structs.replace(
         plan,
         train={steps: write(graph) for steps, graph in graphs.items()},
         dropouts=single.dropouts,
-        graph_bytes=sum(map(graph_bytes, [evaluation, *graphs.values()])),
+        graph_bytes=training_bytes + graph_bytes(evaluation),
+        threaded=write(threaded) if threaded else b"",
     )
 
 
@@ -76,7 +80,7 @@ def compile_phases(
     architecture: Architecture, optimizer: Optimizer, batch_size: int
 ) -> dict[str, bytes]:
     """One training step, cut after each phase: each graph does all that the one before it does."""
-    step, _ = _single_step(architecture, optimizer, batch_size)
+    step, _ = _single_step(architecture, optimizer, batch_size, tiling.TILE_VALUES)
     whole = step.outputs()
     cuts = [{"logits": step.logits[0]}, {"loss": whole["loss"]}]
     cuts += [{"loss": whole["loss"], "gradient": step.gradient}, whole]
@@ -86,22 +90,17 @@ def compile_phases(
 
 
 def _single_step(
-    architecture: Architecture, optimizer: Optimizer, batch_size: int
+    architecture: Architecture, optimizer: Optimizer, batch_size: int, tile_values: int
 ) -> tuple["_Steps", dict[str, Symbol]]:
     """The step in as many tiles as a graph has room for, and its scheduled outputs."""
-    tile_values, tried = float(tiling.TILE_VALUES), []
+    cut = tiling.Tiling(tile_values, _MOST_TILES)
     while True:
-        rows = tiling.tile_rows(architecture, batch_size, tile_values)
-        calls = sum(math.ceil(batch_size / count) for count in rows)
-        untiled = min(rows) == batch_size
-        if untiled or (calls * _LEAST_LAYER_OPERATORS <= _MOST_OPERATORS and rows not in tried):
-            step = _Steps(architecture, optimizer, batch_size, 1, tile_values)
-            outputs = scheduled(step.outputs(), batch_size)
-            most = _MOST_OPERATORS // (2 if graph_bytes(outputs) > _LARGE_STEP_BYTES else 1)
-            if untiled or len(ancestors(outputs.values())) <= most:
-                return step, outputs
-            tried.append(rows)
-        tile_values *= math.sqrt(2)
+        step = _Steps(architecture, optimizer, batch_size, 1, cut)
+        outputs = scheduled(step.outputs(), batch_size)
+        most = _MOST_OPERATORS // (2 if graph_bytes(outputs) > _LARGE_STEP_BYTES else 1)
+        if step.most_tiles == 1 or len(ancestors(outputs.values())) <= most:
+            return step, outputs
+        cut = cut._replace(most_tiles=step.most_tiles // 2)
 
 
 def _unpacked(flat: Symbol, specs: Sequence[TensorSpec]) -> list[Symbol]:
@@ -135,7 +134,7 @@ class _Steps:
     optimizer: Optimizer
     batch_size: int
     count: int
-    tile_values: float = math.inf
+    cut: tiling.Tiling = tiling.UNTILED
 
     def __post_init__(self) -> None:
         architecture, rows = self.architecture, self.batch_size * self.count
@@ -169,6 +168,10 @@ class _Steps:
         for batch in zip(*(tensor.split(0, self.count) for tensor in inputs), strict=True):
             self._step(*batch)
 
+    @property
+    def most_tiles(self) -> int:
+        return math.ceil(self.batch_size / min(self.cut.rows(self.architecture, self.batch_size)))
+
     def outputs(self) -> dict[str, Symbol]:
         # LOG_SOFTMAX is not on XNNPACK. Once, at the end, it does not split the graph.
         loss = LOSSES[self.architecture.loss].total(concatenate(self.logits, 0), self.targets)
@@ -195,7 +198,7 @@ class _Steps:
         weights = [next(sources[spec.trainable]) for spec in architecture.layout.tensors]
         training = layers.Training(present, keep)
         loss = LOSSES[architecture.loss]
-        logits = loss.logits(layers.output(architecture, x, weights, training, self.tile_values))
+        logits = loss.logits(layers.output(architecture, x, weights, training, self.cut))
         self.logits.append(logits)
 
         slopes = [(logits, loss.slope(logits, targets, row_weights)), *training.slopes]

@@ -41,6 +41,7 @@ def sequences():
 def in_tiles(monkeypatch):
     def build(model, tile_values):
         monkeypatch.setattr(tiling, "TILE_VALUES", tile_values)
+        monkeypatch.setattr(tiling, "THREADED_TILE_VALUES", 2 * tile_values)
         monkeypatch.setattr("edgefed_models.toolchain.cached", lambda recipe, make: make())
         return Built(model, batch_size=BATCH)
 
@@ -51,9 +52,10 @@ def in_tiles(monkeypatch):
 def test_a_step_in_tiles_is_the_step_that_keras_takes(case, in_tiles):
     shape, *steps = case()
     model, rows = model_of(shape, *steps), random_rows(BATCH - 3, shape)
-    plans = [in_tiles(model, tile_values) for tile_values in (1, 150, 10**6)]
+    plans = [in_tiles(model, tile_values) for tile_values in (1, 100, 10**6)]
     sizes = [len(operators_of(built.plan.train[1])) for built in plans]
     assert sizes[0] > sizes[1] > sizes[2]
+    assert len(operators_of(plans[1].plan.threaded)) < sizes[1] and not plans[2].plan.threaded
     expected, expected_loss = descend_in_keras(model, rows)
     for built in plans:
         for engine in (built.engine, LiteRtEngine(built.plan, threads=2)):

@@ -118,7 +118,8 @@ class LiteRtEngine:
 
     def _graph(self, steps: int) -> PlanGraph:
         if steps not in self._graphs:
-            self._graphs[steps] = PlanGraph(self._plan.train[steps], self._threads)
+            threaded = self._plan.threaded if self._threads > 1 and steps == 1 else b""
+            self._graphs[steps] = PlanGraph(threaded or self._plan.train[steps], self._threads)
         return self._graphs[steps]
 
     def _invocations(self, chunk: Batches) -> Iterator[tuple[PlanGraph, dict[str, Floats]]]:

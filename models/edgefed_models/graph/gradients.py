@@ -24,7 +24,7 @@ from edgefed_models.graph.symbol import (
 )
 from edgefed_models.graph.tiles import marked
 
-_JOINED_SIZE = 2
+_JOINED_SIZE = 1
 """How many times a kernel's size the factors of one product for its gradient are together."""
 
 

@@ -21,7 +21,7 @@ from edgefed_models.layers import (
     spatial,
 )
 from edgefed_models.layers.call import Call, Lowering, Training, UnsupportedError
-from edgefed_models.layers.tiling import tile_rows
+from edgefed_models.layers.tiling import UNTILED, Tiling
 
 __all__ = ["LAYERS", "Training", "output", "unsupported"]
 
@@ -36,10 +36,10 @@ def output(
     x: Symbol,
     weights: list[Symbol],
     training: Training | None = None,
-    tile_values: float = math.inf,
+    tiling: Tiling = UNTILED,
 ) -> Symbol:
     values, trained = [Tiles.of(x)], [False]
-    sizes = tile_rows(architecture, x.shape[0], tile_values)
+    sizes = tiling.rows(architecture, x.shape[0])
     for node, rows in zip(architecture.nodes, sizes, strict=True):
         own = [weights[index] for index in node.weights]
         passes = training is not None and any(trained[index] for index in node.inputs)

@@ -121,7 +121,7 @@ def _cpu_seconds(workers: Workers, case: Case, peers: list[str], repeats: int) -
 
 
 def compare_epochs(
-    models: Sequence[str], repeats: int = 7, torch_compile: bool = False
+    models: Sequence[str], repeats: int = 5, torch_compile: bool = False
 ) -> dict[str, Any]:
     """The figures for these models, as `show` takes them."""
     epochs, rates = [], []

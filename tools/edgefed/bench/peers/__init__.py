@@ -8,7 +8,6 @@ from edgefed.figures import show
 from edgefed_common.commands import json_option
 
 _PARTS = ("epochs", "devices", "simulation")
-_REPEATS = 3
 
 
 @click.command()
@@ -20,11 +19,18 @@ _REPEATS = 3
     type=click.Choice(_PARTS),
     help="May be repeated. Default: all.",
 )
+@click.option(
+    "--repeats",
+    type=click.IntRange(1, 99),
+    default=1,
+    show_default=True,
+    help="Training sessions for each contender. One already gives a mean over its rounds.",
+)
 @json_option
-def command(parts: tuple[str, ...], as_json: bool) -> None:
+def command(parts: tuple[str, ...], repeats: int, as_json: bool) -> None:
     """Epochs and whole rounds, against Keras, PyTorch and stock Flower.
 
-    It takes about a quarter of an hour. PyTorch is measured if it is installed:
+    It takes about ten minutes. PyTorch is measured if it is installed:
     pip install torch
     """
     from importlib.util import find_spec
@@ -38,9 +44,9 @@ def command(parts: tuple[str, ...], as_json: bool) -> None:
         check_ray()
     figures: dict[str, Any] = {}
     if "devices" in parts:
-        figures["devices"] = compare(DEVICES, ("round_cpu_ms", "largest_process_mb"), _REPEATS)
+        figures["devices"] = compare(DEVICES, ("round_cpu_ms", "largest_process_mb"), repeats)
     if "simulation" in parts:
-        figures["simulation"] = compare(SIMULATION, ("round_ms",), _REPEATS)
+        figures["simulation"] = compare(SIMULATION, ("round_ms",), repeats)
     if "epochs" in parts:
         figures |= compare_epochs(TEN_MODELS)
         if find_spec("torch") is None:
