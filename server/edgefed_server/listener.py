@@ -33,7 +33,7 @@ _TURNOVER_S = 0.001
 _REQUEST_BUDGET_BYTES = 32 * 2**20
 """Shared among the strangers that are served: what each may send without being answered."""
 _UNSENT_BYTES = 16 * 2**10
-_TLS_PIECE_BYTES = 8 * 2**10
+_TLS_PIECE_BYTES = 4 * 2**10
 """A connection under TLS has three buffers, each as large as the most that it ever held."""
 _BACKLOG = 2048
 _RETRY_S = 0.02

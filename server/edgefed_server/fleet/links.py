@@ -79,14 +79,18 @@ class Link:
         try:
             async with aclosing(self._channel.frames()) as incoming:
                 async for frame in incoming:
-                    if isinstance(frame, frames.Hello):
-                        said = map(printable, msgspec.structs.astuple(frame.description))
-                        self.description = frames.Description(*said)
-                    elif (future := self._waiting.get(frame.id)) and not future.done():
-                        future.set_result(frame)
+                    self._take(frame)
+                    del frame  # Or every link would hold on to its last update.
         except LinkLostError as lost:
             return str(lost)
         raise AssertionError("frames() ends only by raising")
+
+    def _take(self, frame: frames.ToServer) -> None:
+        if isinstance(frame, frames.Hello):
+            said = map(printable, msgspec.structs.astuple(frame.description))
+            self.description = frames.Description(*said)
+        elif (future := self._waiting.get(frame.id)) and not future.done():
+            future.set_result(frame)
 
     def close(self, cause: str, dismissal: str | None = None) -> None:
         """Fail what waits on this link at once. A dismissed agent is first told why."""
