@@ -1,24 +1,16 @@
 """Keeping the agent's own process small."""
 
-import contextlib
-import ctypes
 import importlib
 import importlib.util
 import sys
 
-_M_ARENA_MAX = -8
+from edgefed_common.heap import share_one_heap
 
 
 def load_sparingly() -> None:
     """Call this before LiteRT is imported, and before any thread starts."""
-    _share_one_heap()
+    share_one_heap()
     _import_litert()
-
-
-def _share_one_heap() -> None:
-    """glibc would give each thread a heap, in which no other can reuse what it has freed."""
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _import_litert() -> None:

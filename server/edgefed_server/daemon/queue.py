@@ -1,17 +1,15 @@
 """The queue: one job at a time, on a thread of its own, picked up again after a restart."""
 
-import ctypes
-import gc
 import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from edgefed_common.errors import EdgefedError, InputError
+from edgefed_common.heap import give_memory_back
 from edgefed_common.settings import Settings
 from edgefed_server.daemon.history import History, RunEntry
 from edgefed_server.daemon.job_runner import JobRunner
@@ -179,7 +177,7 @@ class RunQueue:
                 self._history.update(replace(self._history.get(run.id) or entry, run=run))
                 self._prune()
             self._watch(run)
-            _give_memory_back()
+            give_memory_back()
 
     def _attempt(self, entry: RunEntry, grid: FleetGrid, journal: Journal) -> RunStatus:
         def tell(event: Event) -> None:
@@ -216,10 +214,3 @@ class RunQueue:
             self._history.prune(self._runner.state.config.keep_runs, live)
         except (EdgefedError, OSError) as error:
             log.error("cannot prune old runs: %s", error)
-
-
-def _give_memory_back() -> None:
-    """glibc keeps what a training session freed, and the server is then idle for a day."""
-    gc.collect()
-    with suppress(AttributeError, OSError):
-        ctypes.CDLL(None).malloc_trim(0)

@@ -90,9 +90,11 @@ def run(state_dir: Path | None) -> None:
     with sole_use(folder) as holds_lock:
         import asyncio
 
+        from edgefed_common.heap import share_one_heap
         from edgefed_models.toolchain import KerasToolchain
         from edgefed_server.backup import finish_restore
         from edgefed_server.daemon.main import Daemon
 
+        share_one_heap()
         finish_restore(folder)
         asyncio.run(Daemon(ServerState.open(folder), KerasToolchain(), holds_lock).serve())
