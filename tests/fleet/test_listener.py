@@ -102,3 +102,11 @@ def test_a_stranger_cannot_fill_the_memory_with_one_endless_request(provider, co
     stranger = connect(provider[1], b"GET / HTTP/1.1\r\n" + headers)
     stranger.settimeout(20)  # Less than any limit on idleness.
     assert received(stranger) == 0
+
+
+def test_a_connection_under_tls_keeps_a_small_buffer_after_large_frames(port, background):
+    """The size is no public option of asyncio's, so this notices if Python moves it."""
+    Agent(background, joined(port.state, "pi"), lambda _, body: body)
+    port.wait_online("pi")
+    assert ask(port.grid(), {node_id("pi"): bytes(10**6)}) == {node_id("pi"): bytes(10**6)}
+    assert len(port.links.of(node_id("pi"))._transport._ssl_protocol._ssl_buffer) <= 8192

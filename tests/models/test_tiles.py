@@ -41,7 +41,7 @@ def sequences():
 def in_tiles(monkeypatch):
     def build(model, tile_values):
         monkeypatch.setattr(tiling, "TILE_VALUES", tile_values)
-        monkeypatch.setattr(tiling, "THREADED_TILE_VALUES", 2 * tile_values)
+        monkeypatch.setattr(tiling, "THREADED_TILE_VALUES", 150 * tile_values)
         monkeypatch.setattr("edgefed_models.toolchain.cached", lambda recipe, make: make())
         return Built(model, batch_size=BATCH)
 
@@ -52,10 +52,10 @@ def in_tiles(monkeypatch):
 def test_a_step_in_tiles_is_the_step_that_keras_takes(case, in_tiles):
     shape, *steps = case()
     model, rows = model_of(shape, *steps), random_rows(BATCH - 3, shape)
-    plans = [in_tiles(model, tile_values) for tile_values in (1, 100, 10**6)]
+    plans = [in_tiles(model, tile_values) for tile_values in (1, 150, 10**6)]
     sizes = [len(operators_of(built.plan.train[1])) for built in plans]
     assert sizes[0] > sizes[1] > sizes[2]
-    assert len(operators_of(plans[1].plan.threaded)) < sizes[1] and not plans[2].plan.threaded
+    assert plans[0].plan.threaded == plans[1].plan.train[1] and not plans[2].plan.threaded
     expected, expected_loss = descend_in_keras(model, rows)
     for built in plans:
         for engine in (built.engine, LiteRtEngine(built.plan, threads=2)):
@@ -80,8 +80,8 @@ def test_xnnpack_takes_all_of_a_step_but_its_loss_in_one_piece(in_tiles):
 
 
 def test_tiles_grow_until_the_graph_is_small_enough(in_tiles, monkeypatch):
-    monkeypatch.setattr(compiler, "_MOST_OPERATORS", 1200)
-    assert 600 < len(operators_of(in_tiles(model_of(*images()), 100).plan.train[1])) <= 1200
+    monkeypatch.setattr(compiler, "_MOST_OPERATORS", 1500)
+    assert 600 < len(operators_of(in_tiles(model_of(*images()), 100).plan.train[1])) <= 1500
 
 
 def test_frozen_layers_cost_no_backward_pass():
