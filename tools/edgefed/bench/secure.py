@@ -1,15 +1,15 @@
 """`edgefed bench secure`: what a secure sum costs a device and the server, beside SecAgg+.
 
-Both protocols run whole, on the in-process grid. Its one worker is all the devices, so the calling
-thread's CPU time is the server's. Neither side trains: each device has its update ready.
+Both protocols run whole, on the in-process grid. Neither side trains: each device has its update
+ready.
 """
 
 import copy
 import logging
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +53,9 @@ _AGENTS = 3
 def measure(devices: int, weights: int, neighbours: int | None) -> dict[str, Any]:
     updates = np.random.default_rng(0).normal(0, 0.01, (devices, weights)).astype(np.float32)
     log.info("edgefed's sum")
-    ours = _timed(lambda: _our_sum(updates), updates)
+    ours = _figures(*_our_sum(updates), updates)
     log.info("Flower's SecAgg+, which takes some minutes with 100 devices")
-    theirs = _timed(lambda: _flowers_sum(updates, neighbours or devices), updates)
+    theirs = _figures(*_flowers_sum(updates, neighbours or devices), updates)
     log.info("a real fleet's memory")
     return {
         "devices": devices,
@@ -68,12 +68,31 @@ def measure(devices: int, weights: int, neighbours: int | None) -> dict[str, Any
     }
 
 
-def _timed(mean_of: Callable[[], tuple[Floats, float]], updates: Floats) -> dict[str, float]:
-    started = time.process_time()
-    mean, server_s = mean_of()
+class _MeteredGrid(InProcessGrid):
+    """Other threads' CPU time counts for the devices while the server waits for them.
+
+    At other times it counts for the server, since Flower works on shares in pools of threads.
+    """
+
+    devices_s = whole_s = 0.0
+
+    @contextmanager
+    def metering(self) -> Iterator[None]:
+        started = time.process_time()
+        yield
+        self.whole_s += time.process_time() - started
+
+    def send_and_receive(self, *arguments: Any, **options: Any) -> Iterable[Message]:
+        started = time.process_time() - time.thread_time()
+        replies = super().send_and_receive(*arguments, **options)
+        self.devices_s += time.process_time() - time.thread_time() - started
+        return replies
+
+
+def _figures(mean: Floats, grid: _MeteredGrid, updates: Floats) -> dict[str, float]:
     return {
-        "device_cpu_ms": 1000 * (time.process_time() - started - server_s) / len(updates),
-        "server_cpu_ms": 1000 * server_s,
+        "device_cpu_ms": 1000 * grid.devices_s / len(updates),
+        "server_cpu_ms": 1000 * (grid.whole_s - grid.devices_s),
         "largest_error": float(np.abs(mean - updates.mean(axis=0, dtype=np.float64)).max()),
     }
 
@@ -88,7 +107,7 @@ class _Ready(Device):
         return messages.TrainReply({"update": Tensor.of(self.update)}, _ROWS, 1.0, usage)
 
 
-def _our_sum(updates: Floats) -> tuple[Floats, float]:
+def _our_sum(updates: Floats) -> tuple[Floats, _MeteredGrid]:
     devices = {node: _Ready(str(node), lambda *_: NotImplemented) for node in range(len(updates))}
     for device, update in zip(devices.values(), updates, strict=True):
         device.update = update
@@ -98,19 +117,20 @@ def _our_sum(updates: Floats) -> tuple[Floats, float]:
         version=messages.VERSION, session="bench", instructions=Instructions(1, 0.1, 0), **about
     )
     app = client_app(lambda context: devices[context.node_id])
-    with closing(InProcessGrid(app, devices, workers=1)) as grid:
+    with closing(_MeteredGrid(app, devices, workers=1)) as grid:
         host = Host(grid, KerasToolchain(), deadlines=False)
 
         def ask(requests: Mapping[str, messages.Request]) -> Answers[messages.StepReply]:
             asked = {name: (int(name), own) for name, own in requests.items()}
             return ask_each(host, asked, messages.StepReply, (), 0)
 
-        started, summand = time.thread_time(), Updates(updates.shape[1], b"", _ROWS, 10)
-        summed = secure_sum(ask, [device.name for device in devices.values()], request, summand)
-        return summed.total.change, time.thread_time() - started
+        summand = Updates(updates.shape[1], b"", _ROWS, 10)
+        with grid.metering():
+            summed = secure_sum(ask, [device.name for device in devices.values()], request, summand)
+    return summed.total.change, grid
 
 
-def _flowers_sum(updates: Floats, shares: int) -> tuple[Floats, float]:
+def _flowers_sum(updates: Floats, shares: int) -> tuple[Floats, _MeteredGrid]:
     class Client(NumPyClient):
         def __init__(self, context: Context) -> None:
             self._update = updates[context.node_id - 2]
@@ -131,17 +151,11 @@ def _flowers_sum(updates: Floats, shares: int) -> tuple[Floats, float]:
     )
     state = RecordDict({"config": ConfigRecord()})
     context = LegacyContext(Context(1, 1, {}, state, {}), ServerConfig(num_rounds=1), strategy)
-    protocol, spent = SecAggPlusWorkflow(shares, threshold(shares), max_weight=_ROWS), []
-
-    def timed(*arguments: Any) -> None:
-        started = time.thread_time()
-        protocol(*arguments)
-        spent.append(time.thread_time() - started)
-
-    with closing(InProcessGrid(app, range(2, 2 + len(updates)), workers=1)) as grid:
-        DefaultWorkflow(fit_workflow=timed)(grid, context)
+    protocol = SecAggPlusWorkflow(shares, threshold(shares), max_weight=_ROWS)
+    with closing(_MeteredGrid(app, range(2, 2 + len(updates)), workers=1)) as grid:
+        DefaultWorkflow(fit_workflow=grid.metering()(protocol))(grid, context)
     (mean,) = context.state.array_records["parameters"].to_numpy_ndarrays()
-    return mean, sum(spent)
+    return mean, grid
 
 
 def _agent_memory() -> float:
