@@ -195,18 +195,18 @@ def test_frames_of_every_kind_of_length_cross_both_ways(port, background, around
 @pytest.mark.parametrize(
     ("arriving", "expected"),
     [
-        # RFC 6455's examples of a message in two frames and of a ping, one inside the other.
-        (b"\x01\x03Hel\x89\x05Hello\x80\x02lo", [(9, b"Hello"), (1, b"Hello")]),
+        # After RFC 6455's examples of a message in two frames and of a ping, one inside the other.
+        (b"\x02\x03Hel\x89\x05Hello\x80\x02lo", [(9, b"Hello"), (2, b"Hello")]),
         (b"\x88\x02\x03\xe8", [(8, 1000)]),
-        (b"\x82\x7f" + (2**40).to_bytes(8), [(8, channel.TOO_LARGE)]),
+        (b"\x82\x7f" + (2**40).to_bytes(8) + bytes(11), [(8, channel.TOO_LARGE)]),
         (b"\x02\x06 first\x80\x06second", [(8, channel.TOO_LARGE)]),
     ],
 )
 def test_an_agent_joins_the_parts_of_a_message_and_refuses_a_large_one(arriving, expected):
     async def received():
         reader = asyncio.StreamReader()
-        reader.feed_data(arriving)
-        socket = WebSocket(reader, None, PATIENCE_S, largest_bytes=10)
+        reader.feed_data(arriving[3:])
+        socket = WebSocket(reader, None, arriving[:3], PATIENCE_S, largest_bytes=10)
         return [await socket.receive() for _ in expected]
 
     assert asyncio.run(received()) == expected

@@ -6,7 +6,7 @@ from edgefed_common.errors import EdgefedError
 
 _MODULES = {
     "flower": ("flwr",),
-    "server": ("dp_accounting", "flwr", "h5py", "jinja2", "keras", "paho", "tensorflow"),
+    "server": ("aiohttp", "dp_accounting", "flwr", "h5py", "jinja2", "keras", "paho", "tensorflow"),
 }
 
 

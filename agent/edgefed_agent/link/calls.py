@@ -9,9 +9,12 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from urllib.parse import quote
 
+import h11
 import msgspec
 
+from edgefed_agent.link.websocket import READ_BYTES
 from edgefed_common.errors import EdgefedError
 from edgefed_common.link import frames
 from edgefed_common.link.token import parse_token
@@ -74,22 +77,21 @@ async def request(
     upgrade: Mapping[str, str] | None = None,
     timeout_s: float = _CALL_TIMEOUT_S,
 ) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter, bytes]]:
-    """The connection and the answer's body, if the server agrees. Leaving closes the connection."""
+    """The connection and what followed the answer's head. Leaving closes the connection."""
     headers = {
-        "Host": membership.address,
+        "Host": quote(membership.address, safe=":[]"),
         "Authorization": f"Bearer {membership.credential}",
         frames.VERSION_HEADER: str(frames.VERSION),
         **(upgrade or {"Content-Length": "0"}),
     }
-    lines = [f"{method} {path} HTTP/1.1", *(f"{name}: {text}" for name, text in headers.items())]
     with ExitStack() as stack:
         with _explained(membership):
             async with asyncio.timeout(timeout_s):
                 reader, writer = await _connect(membership)
                 stack.callback(writer.transport.abort)
                 _check_pin(membership, writer.get_extra_info("ssl_object"))
-                writer.write("\r\n".join([*lines, "", ""]).encode())
-                status, content = await _answer(reader)
+                asked = h11.Request(method=method, target=path, headers=[*headers.items()])
+                status, content = await _exchange(asked, reader, writer)
         if status != (101 if upgrade else 200):
             failure = RefusedError if status == 403 else EdgefedError
             reason = content[:_LONGEST_TEXT_BYTES].decode(errors="replace")
@@ -129,14 +131,23 @@ def _check_pin(membership: Membership, tls: ssl.SSLObject | None) -> None:
         )
 
 
-async def _answer(reader: asyncio.StreamReader) -> tuple[int, bytes]:
-    """The status and the body. The fleet port always gives the length of a body."""
-    head = await reader.readuntil(b"\r\n\r\n")
-    status = re.match(rb"HTTP/1\.[01] (\d{3})", head)
-    length = re.search(rb"\r\ncontent-length: *(\d{1,6})\r\n", head, re.IGNORECASE)
-    if not status:
-        raise ConnectionError
-    return int(status[1]), await reader.readexactly(int(length[1]) if length else 0)
+async def _exchange(
+    asked: h11.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> tuple[int, bytes]:
+    """The status, and the body or else the first bytes of the protocol that follows."""
+    http, status, body = h11.Connection(h11.CLIENT), 0, b""
+    writer.write(http.send(asked) + http.send(h11.EndOfMessage()))
+    while http.their_state is not h11.SWITCHED_PROTOCOL:
+        match event := http.next_event():
+            case h11.NEED_DATA:
+                http.receive_data(await reader.read(READ_BYTES))
+            case h11.InformationalResponse() | h11.Response():
+                status = event.status_code
+            case h11.Data() if len(body) < READ_BYTES:
+                body += event.data
+            case _:
+                return status, body
+    return status, http.trailing_data[0]
 
 
 @contextmanager
@@ -149,7 +160,7 @@ def _explained(membership: Membership) -> Iterator[None]:
         raise EdgefedError(
             f"cannot find the host {membership.host}; check this device's network and the name"
         ) from None
-    except (OSError, EOFError, asyncio.LimitOverrunError) as error:
+    except (OSError, h11.RemoteProtocolError) as error:
         # After trying several addresses, asyncio has their error numbers only in its text.
         number = re.search(r"\[Errno (\d+)", str(error))
         cause = "no answer" if isinstance(error, TimeoutError) else "the connection broke"

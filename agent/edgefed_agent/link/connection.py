@@ -108,5 +108,5 @@ async def connected(membership: Membership) -> AsyncIterator[WebSocket]:
     opening = calls.request(
         membership, "GET", frames.LINK_PATH, upgrade, random.uniform(*_ATTEMPT_S)
     )
-    async with opening as (reader, writer, _):
-        yield WebSocket(reader, writer, 1.5 * SILENCE_S, frames.LARGEST_REQUEST_BYTES)
+    async with opening as streams:
+        yield WebSocket(*streams, 1.5 * SILENCE_S, frames.LARGEST_REQUEST_BYTES)
