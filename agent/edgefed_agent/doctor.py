@@ -7,7 +7,6 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.metadata import version
 from typing import Literal
 
 import msgspec
@@ -21,6 +20,7 @@ from edgefed_agent.meters import power_source
 from edgefed_agent.meters.temperature import Thermometer
 from edgefed_agent.state import AgentState, Joined
 from edgefed_agent.trial import Outcome
+from edgefed_common import release
 from edgefed_common.errors import EdgefedError
 
 Status = Literal["ok", "warning", "failed"]
@@ -65,7 +65,7 @@ def _platform() -> Verdict:
     bits = 8 * struct.calcsize("P")  # A Pi 4 with a 32-bit system still calls itself aarch64.
     return "ok", (
         f"{board_name()}, {bits}-bit {platform.machine()}, {' '.join(platform.libc_ver())}, "
-        f"Python {platform.python_version()}, edgefed {version('edgefed')}"
+        f"Python {platform.python_version()}, edgefed {release.VERSION}"
     )
 
 

@@ -6,7 +6,6 @@ import signal
 import threading
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 
 from edgefed_agent import link
 from edgefed_agent.attachments import StoredAttachments
@@ -22,7 +21,7 @@ from edgefed_agent.meters.temperature import Thermometer
 from edgefed_agent.replies import responder
 from edgefed_agent.secure_sums import SecureSums
 from edgefed_agent.state import AgentState, Joined
-from edgefed_common import systemd
+from edgefed_common import release, systemd
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ def run_agent(state: AgentState, joined: Joined) -> None:
     cancelled = threading.Event()
     device = make_device(state, joined, cancelled)
     respond = responder(device.answer)
-    description = link.Description(version("edgefed"), board_name(), joined.config.engine)
+    description = link.Description(release.VERSION, board_name(), joined.config.engine)
 
     async def serve() -> None:
         serving = asyncio.create_task(

@@ -43,5 +43,5 @@ def test_a_running_agent_loads_no_library_that_it_can_do_without():
     )
     package, *loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert package == "ai-edge-litert"
-    assert not {"aiohttp", "cryptography", "flwr"} & set(loaded)
+    assert not {"aiohttp", "cryptography", "flwr", "importlib.metadata"} & set(loaded)
     assert not [name for name in loaded if name.endswith("libLiteRt.so")]

@@ -66,7 +66,7 @@ def test_every_variable_that_the_code_reads_is_listed():
 
 @pytest.mark.parametrize("program", ["edgefed", "edgefed-agent"])
 def test_version_is_the_project_s(program, tmp_path):
-    [version] = re.findall(r'^version = "(.+)"', page("pyproject.toml"), re.MULTILINE)
+    [version] = re.findall(r'VERSION = "(.+)"', page("common/edgefed_common/release.py"))
     assert shell_output([program, "--version"], tmp_path).split()[-1] == version
 
 

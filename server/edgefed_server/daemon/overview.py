@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from functools import lru_cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgefed_common import release
 from edgefed_common.errors import EdgefedError
 from edgefed_common.settings import Settings
 from edgefed_server.daemon import schedules
@@ -50,7 +50,7 @@ class Overview:
         self._health = Health(state, registry)
         self._holders = deliveries.holders if deliveries else {}
         self._started = time.time()
-        self._version = version("edgefed")
+        self._version = release.VERSION
         self._last_round: dict[str, ClientRecord] = {}
         self._last_measured: dict[str, ClientRecord] = {}
         self._left_out: dict[str, str] = {}
