@@ -16,6 +16,7 @@ from edgefed_server import keys
 from tests.firmware.bundles import bundles_in_each_layout
 from tests.stored.make_series import make_series
 from tests.stored.test_samples import AGENTS, MADE_IN, NO_READING, SECRETS
+from tests.stored.test_sums import CHANGES, one_round
 
 PETS = {"cat": (4, 25, 27), "dog": (9, 42, 20), "rabbit": (2, 18, 5)}
 SWEEP = """seeds = 1
@@ -133,6 +134,8 @@ def main():
         shutil.rmtree("agents/gone")
         shutil.copytree(scratch, sample, ignore=shutil.ignore_patterns(*LEFT_OUT))
         make_series(sample / "series", scratch / "series")
+        (sample / "sums").mkdir()
+        one_round(sample / "sums", [*CHANGES])
     finally:
         shutil.rmtree(scratch)
 
