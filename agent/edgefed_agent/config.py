@@ -1,5 +1,6 @@
 """What a device's owner decides: where its data is, and how hard it may work."""
 
+import sys
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -29,6 +30,16 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     power: str = "auto"
     """See `edgefed_agent.meters.power_source`."""
     require_secure_aggregation: bool = False
+
+
+def unable_to_sum() -> str | None:
+    """Why an agent that requires secure aggregation could take part in nothing."""
+    if find_spec("cryptography"):
+        return None
+    return (
+        "this agent requires secure aggregation, and takes part in no training until you run "
+        f"`{sys.executable} -m pip install cryptography`"
+    )
 
 
 def check_engine(config: Config) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from edgefed_agent import link
 from edgefed_agent.board import board_name
-from edgefed_agent.config import Config, DataSet, check_engine
+from edgefed_agent.config import Config, DataSet, check_engine, unable_to_sum
 from edgefed_agent.data_sets import cautions, describe, try_reading
 from edgefed_agent.memory import room_mb
 from edgefed_agent.meters import power_source
@@ -45,6 +45,8 @@ def examine(state: AgentState, trial: Outcome) -> Iterator[Finding]:
     joined = state.joined()
     config = joined.config
     yield _finding("engine", partial(_engine, config))
+    if config.require_secure_aggregation and (lack := unable_to_sum()):
+        yield Finding("secure sums", "failed", lack)
     yield _finding("disk", partial(_disk, state))
     yield _finding("data", partial(_data, config.data, state, config))
     for name, data in config.named.items():

@@ -7,8 +7,10 @@ import pytest
 
 from edgefed_agent import config, home
 from edgefed_agent.data_sets import DataSets
+from edgefed_agent.doctor import examine
 from edgefed_agent.enrolment import join_fleet, parse_address
 from edgefed_agent.state import AgentState
+from edgefed_agent.trial import Outcome
 from edgefed_common.data import DataOptions
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.link.token import Token
@@ -27,6 +29,18 @@ def test_showing_the_settings_writes_nothing_and_hides_the_credential(agent, sta
     assert json.loads(as_json)["device"] == "pi-1"
     assert "the-credential" not in text + as_json
     assert fingerprint(state.folder) == before
+
+
+def test_lists_are_shown_as_they_are_typed(agent):
+    assert "missing -999" in agent("configure", "--missing", "-999").stdout
+
+
+def test_requiring_secure_sums_without_their_package_is_told(agent, state, monkeypatch, caplog):
+    monkeypatch.setattr(config, "find_spec", lambda name: None)
+    said = agent("configure", "--require-secure-aggregation").stderr + caplog.text
+    assert "pip install cryptography" in said and state.joined().config.require_secure_aggregation
+    failed = (found for found in examine(state, Outcome(True, "")) if found.status == "failed")
+    assert "pip install cryptography" in next(failed).text
 
 
 def test_only_what_is_given_changes(agent, state, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Flags that several of the agent's commands share."""
 
 import functools
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,8 @@ from edgefed_common.commands import Command, with_flags
 
 if TYPE_CHECKING:
     from edgefed_agent.state import AgentState
+
+log = logging.getLogger(__name__)
 
 state_dir_option = click.option(
     "--state-dir",
@@ -69,6 +72,11 @@ def work_flags(*only: str) -> Callable[[Command], Command]:
             given = {field: kwargs.pop(field) for field in fields}
             work = {field: value for field, value in given.items() if value is not None}
             power_source(work.get("power", "none"))
+            if work.get("require_secure_aggregation"):
+                from edgefed_agent.config import unable_to_sum
+
+                if lack := unable_to_sum():
+                    log.warning("warning: %s", lack)
             return command(work=work, **kwargs)
 
         return with_flags(with_work, [_WORK[field] for field in fields])

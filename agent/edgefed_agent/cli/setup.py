@@ -115,7 +115,7 @@ def _show(joined: "Joined", as_json: bool) -> None:
         click.echo(f"{name}: {value}")
     for name, data in sets.items():
         options = ", ".join(
-            f"{key} {','.join(value) if key == 'drop' else value}"
+            f"{key} {','.join(map(str, value)) if isinstance(value, tuple | list) else value}"
             for key, value in data["options"].items()
             if value
         )
