@@ -40,7 +40,8 @@ static void answer_cells(ef_console *console, ef_cells cells) {
     char problem[160];
     if (console->device->slot == EF_NO_SLOT) {
         print_error(console, ef_status_text(EF_NO_MODEL));
-    } else if (ef_model_sample_steps(live) == 1 && ef_csv_is_header(cells, &live->bundle)) {
+    } else if (ef_model_sample_steps(live) == 1 &&
+               ef_csv_is_header(console->header, cells, &live->bundle)) {
         memcpy(console->header_text, console->line, console->length + 1);
         console->header = cells;
         console->header.first = console->header_text + (cells.first - console->line);

@@ -63,7 +63,7 @@ static bool is_category(const ef_bundle *bundle, const char *cell) {
     return false;
 }
 
-bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle) {
+static bool names_a_feature(ef_cells line, const ef_bundle *bundle) {
     const char *cell = line.first;
     for (uint32_t column = 0; column < line.count; column++, cell = ef_next_name(cell)) {
         float value;
@@ -102,13 +102,39 @@ static bool ends_in_label(ef_cells row, const ef_bundle *bundle) {
     return !parse_number(cell, row.separator, &value);
 }
 
+static bool is_labelled(ef_cells row, uint32_t values, const ef_bundle *bundle) {
+    return row.count == values + 1 && ends_in_label(row, bundle);
+}
+
+/* Whether every feature has a value or a gap in its place, and not all are gaps. */
+static bool is_sample(ef_cells header, ef_cells row, const ef_bundle *bundle) {
+    const uint32_t count = bundle->feature_count;
+    if (header.count ? row.count != header.count : !is_labelled(row, count, bundle)) return false;
+    const char *feature = bundle->features, *next = row.first;
+    bool read = false;
+    for (uint32_t i = 0; i < count; i++, feature = ef_next_name(feature)) {
+        const char *cell = header.count ? cell_named(header, row, feature) : next;
+        float value = 0;
+        if (!cell) return false;
+        if (!is_category_of(bundle, i, cell) && !parse_number(cell, row.separator, &value))
+            return false;
+        read |= !isnan(value);
+        if (!header.count) next = ef_next_name(next);
+    }
+    return read;
+}
+
+bool ef_csv_is_header(ef_cells header, ef_cells line, const ef_bundle *bundle) {
+    return names_a_feature(line, bundle) && !is_sample(header, line, bundle);
+}
+
 bool ef_csv_set_sample(ef_model *model, ef_cells header, ef_cells row, char *problem,
                        size_t capacity) {
     const ef_bundle *bundle = &model->bundle;
     const uint32_t steps = ef_model_sample_steps(model);
     const bool by_name = header.count && steps == 1;
     const uint32_t wanted = by_name ? header.count : steps * bundle->feature_count;
-    const bool labelled = !by_name && row.count == wanted + 1 && ends_in_label(row, bundle);
+    const bool labelled = !by_name && is_labelled(row, wanted, bundle);
     if (row.count != wanted && !labelled) {
         const bool header_helps = !by_name && steps == 1 && row.count > wanted;
         snprintf(problem, capacity, "%" PRIu32 " cells, but the %s has %" PRIu32 "%s", row.count,

@@ -16,8 +16,9 @@ typedef struct {
  * header's if the line has it, and else a semicolon, a comma or a tab, in that order. */
 ef_cells ef_csv_split(char *line, ef_cells header);
 
-/* Whether the line names columns: some cell is a feature's name, and no number or category. */
-bool ef_csv_is_header(ef_cells line, const ef_bundle *bundle);
+/* Whether the line names columns: some cell is a feature's name, and no number or category. A
+ * sample under `header` is none, though its label or another column may hold such a name. */
+bool ef_csv_is_header(ef_cells header, ef_cells line, const ef_bundle *bundle);
 
 /* Set the model's sample: by name under a header, and else in the bundle's order.
  * If that fails, `problem` says why. */
