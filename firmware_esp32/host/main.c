@@ -16,7 +16,7 @@
 
 #define LINE_BYTES (1 << 20)
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER, polling = PTHREAD_MUTEX_INITIALIZER;
 static ef_device device;
 static ef_updater updater;
 static sigset_t notices;
@@ -34,6 +34,7 @@ static uint32_t clock_us(void) {
 }
 
 static uint32_t poll_and_report(void) {
+    pthread_mutex_lock(&polling);
     lock();
     const ef_device before = device;
     unlock();
@@ -42,7 +43,18 @@ static uint32_t poll_and_report(void) {
         strcmp(before.last_refusal, device.last_refusal) != 0) {
         ef_console_print_status(&(ef_console){.device = &device, .out = stderr});
     }
+    pthread_mutex_unlock(&polling);
     return delay_ms;
+}
+
+/* Piped rows end long before the next poll, and the server would never hear of their answers. */
+static void report_counts(void) {
+    lock();
+    const bool due = device.counts.answers && strncmp(device.last_poll, "ok", 2) == 0;
+    unlock();
+    if (!due) return;
+    pthread_mutex_lock(&polling);
+    ef_updater_poll(&updater);
 }
 
 static void *keep_polling(void *first_delay_ms) {
@@ -113,5 +125,6 @@ int main(int count, char **arguments) {
         feed(&console, bytes, (size_t)got);
     }
     feed(&console, "\n", 1);
+    report_counts();
     return 0;
 }

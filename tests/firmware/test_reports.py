@@ -52,6 +52,14 @@ def numbers(messages):
     return [one["payload"]["number"] for one in messages if one["topic"].endswith("/decision")]
 
 
+def test_the_host_device_reports_its_counts_when_its_input_ends(start_device, server, state):
+    server.bundle = bundle(state.signing_key(), 1)
+    with start_device(poll_s=3600) as device:
+        device.process.communicate("0,29\n1,20\n")
+    _, counts = read_counts(server.exchanges[-1][0]["x-edgefed-counts"])
+    assert counts.answers == 2
+
+
 def test_a_poll_carries_the_counts_of_the_live_version_alone(run_rig, state):
     key, broken = state.signing_key(), replace(SCHEMA, features=("a", "broken"))
     first = (bundle(key, 1, schema=broken), "poll", "sense", "feed=0,29\n1,20\nwrong\n")
