@@ -78,7 +78,7 @@ class SecureSums:
         with self._lock:
             earlier = self._earlier(own)
             self._sums = dict([*self._sums.items()][1 - _UNDER_WAY :]) | {request.sum: own}
-        return messages.StepReply(own.contributor.keys, usage(), earlier, summand.caution(survey))
+        return messages.StepReply(own.contributor.keys, usage(), earlier, summand.cautions(survey))
 
     def _step(self, request: messages.StepRequest) -> bytes:
         with self._lock:

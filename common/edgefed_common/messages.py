@@ -378,8 +378,8 @@ class StepReply(msgspec.Struct, frozen=True, omit_defaults=True):
     usage: Usage
     earlier: tuple[str, ...] = ()
     """The devices in this sum when the device helped to unmask it before."""
-    caution: str | None = None
-    """What the device sees in its own figures, beside the fleet's. It quotes none."""
+    cautions: tuple[str, ...] = ()
+    """What the device sees in its own figures, beside the fleet's. They quote none."""
 
 
 Reply = (

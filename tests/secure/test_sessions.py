@@ -262,7 +262,7 @@ def test_what_needs_a_devices_own_figures_is_refused(values, named):
 
 
 def test_two_devices_are_too_few(table, tmp_path):
-    with pytest.raises(EdgefedError, match="3"):
+    with pytest.raises(EdgefedError, match="--secure-aggregation needs 3"):
         Wire(table, tmp_path, clients=2).run()
 
 

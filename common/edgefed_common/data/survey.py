@@ -1,6 +1,7 @@
 """All that the server learns of a device's rows before training."""
 
 import math
+import re
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
@@ -24,6 +25,11 @@ from edgefed_common.data.table import Table
 
 MAX_WARNINGS = 20
 MAX_WARNING_CHARACTERS = 500
+
+_NAME = re.compile(r"(?<!\w)('[^']*')(?!\w)")
+_PLACE = re.compile(r" \(first at .*")
+_COUNT = re.compile(r"\d[\d,]* ((?:missing |text )?(?:row|cell|line|object|value))s?\b")
+_WITHHELD = "more warnings, which `edgefed data inspect` lists on the device"
 
 
 class Survey(msgspec.Struct, frozen=True):
@@ -67,7 +73,7 @@ class Survey(msgspec.Struct, frozen=True):
         return self.training_rows + self.held_out_rows
 
     def outline(self) -> "Survey":
-        """The names and the sample rate. Other figures are stand-ins, the same on every device."""
+        """Names, warnings and the sample rate. The rest are stand-ins, alike on all devices."""
         zeros, classes = (0.0,) * len(self.features), sorted(self.class_counts)
         return Survey(
             features=self.features,
@@ -80,6 +86,7 @@ class Survey(msgspec.Struct, frozen=True):
             variance=zeros,
             magnitude=zeros,
             vocabulary=self.vocabulary,
+            warnings=tuple(dict.fromkeys(map(_without_figures, self.warnings))),
             label=self.label,
             label_given=self.label_given,
             in_blocks=self.in_blocks,
@@ -91,6 +98,13 @@ class Survey(msgspec.Struct, frozen=True):
             sound=self.sound,
             target=self.target.outline() if self.target else None,
         )
+
+
+def _without_figures(warning: str) -> str:
+    """It keeps the names of columns. One that still has a number, or may have, is withheld."""
+    parts = _NAME.split(_PLACE.sub("", warning))
+    parts[::2] = [_COUNT.sub(r"some \1s", words).replace("its some", "its") for words in parts[::2]]
+    return _WITHHELD if any(map(str.isdigit, "".join(parts[::2]))) else "".join(parts)
 
 
 def survey_of(training: Table, held_out_rows: int, in_blocks: bool) -> Survey:

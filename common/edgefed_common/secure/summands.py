@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,7 +17,19 @@ from edgefed_common import messages
 from edgefed_common.data import Survey
 from edgefed_common.data.inputs import category_key
 from edgefed_common.data.names import fold
-from edgefed_common.data.scale import OTHER_SCALE, on_another_scale
+from edgefed_common.data.scale import (
+    ABSENT,
+    ENOUGH_ROWS,
+    FAR_OUT,
+    OTHER_SCALE,
+    STUCK,
+    USUAL_DEVIATIONS,
+    WIDEST_PART,
+    WILD,
+    lively,
+    most_are,
+    on_another_scale,
+)
 from edgefed_common.data.table import fit_columns
 from edgefed_common.errors import EdgefedError
 from edgefed_common.layout import Floats
@@ -30,9 +43,14 @@ from edgefed_common.wording import quoted
 LARGEST_CHANGE = 16.0
 """Of one weight in one round, times the device's weight."""
 
+_POOLED = ("present", "mean", "variance", "magnitude", "low", "high")
 _ROWS = Histogram(32, 4)
 _MAGNITUDES = Histogram(128, 0.5)
 _REACHES = Histogram(24, 16)
+_SLACK = 2
+"""A size that is taken from `_MAGNITUDES` may be too large or too small by this factor."""
+_ALL_BUT_ZERO = 1e-6
+"""Of a feature's usual size."""
 
 
 def _scalars(count: int) -> Field:
@@ -53,110 +71,156 @@ class _Summand(msgspec.Struct, frozen=True, tag=True):
         """A device's part, field by field. It raises EdgefedError if it should have none."""
         raise NotImplementedError
 
-    def caution(self, survey: Survey) -> str | None:
+    def cautions(self, survey: Survey) -> tuple[str, ...]:
         """What the server would have told of this device, had it seen its figures."""
-        return None
+        return ()
 
     def total(self, sums: list[Figures], devices: int) -> Any:
         """Raises ValueError if so many sound devices could not have given these sums."""
         raise NotImplementedError
 
 
-class Typical(NamedTuple):
-    """The median device's figures."""
+class Typical(msgspec.Struct, frozen=True):
+    """What each device compares itself with. All but `rows` run along the columns."""
 
     rows: float
     magnitudes: tuple[float, ...]
+    """These two are the median device's."""
+    deviations: tuple[float, ...]
+    """The greatest that remains without the widest quarter of the devices, or the widest one."""
+    lively: tuple[bool, ...]
+    """Whether most devices' values vary."""
 
 
 class Sizes(_Summand, frozen=True):
-    """The survey's first pass, whose medians bound each device's part in all later sums."""
+    """The survey's first pass, which bounds each device's part in all later sums."""
 
     outline: Schema
 
     def fields(self) -> list[Field]:
-        return [_ROWS.field(1), _MAGNITUDES.field(len(_names(self.outline)))]
+        return [_ROWS.field(1), *[_MAGNITUDES.field(len(_names(self.outline)))] * 2]
 
     def figures(self, reply: Any, survey: Survey) -> list[Any]:
-        magnitudes = _along(survey, self.outline, "magnitude").tolist()
-        return [_ROWS.marks([survey.training_rows]), _MAGNITUDES.marks(magnitudes)]
+        mean, variance, magnitude = _along(survey, self.outline, "mean", "variance", "magnitude")
+        deviation = np.sqrt(variance) * lively(mean, variance, magnitude)
+        sizes = (_MAGNITUDES.marks(own.tolist()) for own in (magnitude, deviation))
+        return [_ROWS.marks([survey.training_rows]), *sizes]
 
     def total(self, sums: list[Figures], devices: int) -> Typical:
-        (rows,), magnitudes = _ROWS.sizes(sums[0], devices), _MAGNITUDES.sizes(sums[1], devices)
-        # A size is its bin's upper edge, and the middle of the bin is half of that.
-        return Typical(_median(rows), tuple(_median(own) / 2 for own in magnitudes))
+        (rows,) = _ROWS.sizes(sums[0], devices)
+        # A size is its bin's upper edge, and the middle of the bin is wanted.
+        magnitudes, deviations = (_MAGNITUDES.sizes(own, devices) / _SLACK for own in sums[1:])
+        return Typical(
+            _median(rows),
+            tuple(map(_median, magnitudes)),
+            tuple(deviations[:, -1 - max(1, devices // 4)].tolist()),
+            tuple(most_are(np.count_nonzero(deviations, axis=1), devices).tolist()),
+        )
+
+
+class _Standing:
+    """A device's columns beside the fleet's. It is what the server finds in open surveys."""
+
+    def __init__(self, survey: Survey, outline: Schema, typical: Typical) -> None:
+        present, variance, size = _along(survey, outline, "present", "variance", "magnitude")
+        usual, others = np.array(typical.magnitudes), np.array(typical.deviations)
+        ratio = np.divide(size, usual, out=np.ones_like(size), where=(size > 0) & (usual > 0))
+        deviation, others = np.sqrt(variance), np.where(others > 0, others, np.inf)
+        # Devices that lie at different levels may each vary far less than the fleet does.
+        widest = np.maximum(WIDEST_PART * others, usual)
+        self.counted_variance = np.minimum(variance, widest**2)
+        self.wild = deviation > WILD * others
+        self.far = self.wild | (deviation > widest)
+        self.other_scale = np.maximum(ratio, 1 / ratio) > OTHER_SCALE / _SLACK
+        # Far smaller values may be real, and do not swamp the others'.
+        self.unusable = ratio > OTHER_SCALE * np.where(self.far, 1 / _SLACK, _SLACK)
+        enough = survey.training_rows * present >= ENOUGH_ROWS
+        self.stuck = enough & (variance == 0) & typical.lively
+        self.absent = (present == 0) & (usual > 0)
 
 
 class Statistics(_Summand, frozen=True):
     """The survey's second pass. The outline has every class and category that a device named."""
 
     outline: Schema
-    magnitudes: tuple[float, ...]
+    typical: Typical
     most_rows: float
 
     def fields(self) -> list[Field]:
-        outline = self.outline
+        outline, columns = self.outline, len(_names(self.outline))
         names = (outline.classes, *outline.categories)
         return [
             _scalars(3),
-            _squares(3 * len(_names(outline))),
+            _squares(3 * columns),
+            Field(2 * columns, 1),
             *(_scalars(len(own)) for own in names),
         ]
 
     def figures(self, reply: Any, survey: Survey) -> list[Any]:
         outline, weight = self.outline, min(survey.training_rows, self.most_rows)
         columns = fit_columns(survey.features, survey.shape, outline)
+        standing = _Standing(survey, outline, self.typical)
         if outline.mean:
             decline_on_another_scale(survey, outline)
-        elif larger := self._apart(survey, 1):
-            raise EdgefedError(_on_another_scale(larger))
-        present, mean, variance = (
-            _along(survey, outline, name) for name in ("present", "mean", "variance")
-        )
+        elif standing.unusable.any():
+            raise EdgefedError(_on_another_scale([*compress(_names(outline), standing.unusable)]))
+        present, mean, low, high = _along(survey, outline, "present", "mean", "low", "high")
+        present = present * ~standing.wild
+        heard = (present > 0) & ~standing.stuck
         categories = [
             _counts(survey.categories.get(survey.features[column], {}), names, category_key)
             for column, names in zip(columns, outline.categories, strict=False)
         ]
         return [
             [survey.training_rows, survey.held_out_rows, weight],
-            _powers(weight * present, mean, variance),
+            _powers(weight * present, mean, standing.counted_variance),
+            [heard & (low <= 0), heard & (high >= 0)],
             _counts(survey.class_counts, outline.classes, fold),
             *categories,
         ]
 
-    def caution(self, survey: Survey) -> str | None:
-        """Far smaller values may be real, and do not swamp the others'."""
-        return _on_another_scale(smaller) if (smaller := self._apart(survey, -1)) else None
-
-    def _apart(self, survey: Survey, sign: int) -> list[str]:
-        sizes = _along(survey, self.outline, "magnitude").tolist()
-        return [
-            name
-            for name, size, usual in zip(_names(self.outline), sizes, self.magnitudes, strict=True)
-            if size and usual and (size / usual) ** sign > 2 * OTHER_SCALE  # Allow for the bins.
+    def cautions(self, survey: Survey) -> tuple[str, ...]:
+        standing, names = _Standing(survey, self.outline, self.typical), _names(self.outline)
+        found = [
+            f"{text} {'column' if marks.sum() == 1 else 'columns'} "
+            f"{quoted([*compress(names, marks)])}"
+            for marks, text in (
+                (standing.far & ~standing.other_scale, FAR_OUT),
+                (standing.stuck, STUCK),
+                (standing.absent, ABSENT),
+            )
+            if marks.any()
         ]
+        if standing.other_scale.any():
+            found.insert(0, _on_another_scale([*compress(names, standing.other_scale)]))
+        return tuple(found)
 
     def total(self, sums: list[Figures], devices: int) -> Survey:
-        outline, ((rows, held_out, weight), powers, classes, *categories) = self.outline, sums
-        cells, mean, variance = _moments(powers)
+        (rows, held_out, weight), powers, reaching_zero, classes, *categories = sums
+        outline, (cells, mean, variance) = self.outline, _moments(powers)
         counts = zip(outline.features, outline.categories, categories, strict=False)
         if not weight > 0:
             raise ValueError("it has no rows")
         present = np.minimum(cells / float(weight), 1)
-        figures = np.array([present, mean, variance, self.magnitudes])
-        own, last = np.split(figures, [len(outline.features)], axis=1)
-        along: list[Any] = [*map(tuple, last.tolist())]
+        # Of the extremes it is known only whether they keep away from 0, as a dead sensor does not.
+        reach, magnitudes = USUAL_DEVIATIONS * np.sqrt(variance), np.array(self.typical.magnitudes)
+        down, up = np.where(reaching_zero.reshape(2, -1) > 0, -np.inf, _ALL_BUT_ZERO * magnitudes)
+        low, high = np.maximum(mean - reach, down), np.minimum(mean + reach, -up)
+        figures = np.array([present, mean, variance, magnitudes, low, high])
+        parts = np.split(figures, [len(outline.features)], axis=1)
+        along: list[dict[str, Any]] = [
+            dict(zip(_POOLED, map(tuple, part.tolist()), strict=True)) for part in parts
+        ]
         target = None
         if outline.target:
-            target = Survey((outline.target.name,), (1,), int(rows), 0, {}, *along)
-        along = [*map(tuple, own.tolist())]
+            target = Survey((outline.target.name,), (1,), int(rows), 0, {}, **along[1])
         return Survey(
             features=outline.features,
             shape=outline.shape,
             training_rows=int(rows),
             held_out_rows=int(held_out),
             class_counts=_named(outline.classes, classes),
-            **dict(zip(("present", "mean", "variance", "magnitude"), along, strict=True)),
+            **along[0],
             vocabulary=outline.vocabulary,
             markers=outline.markers,
             categories={feature: _named(names, own) for feature, names, own in counts if names},
@@ -322,9 +386,13 @@ def _names(outline: Schema) -> tuple[str, ...]:
     return (*outline.features, outline.target.name) if outline.target else outline.features
 
 
-def _along(survey: Survey, outline: Schema, statistic: str) -> Figures:
-    own = np.take(getattr(survey, statistic), fit_columns(survey.features, survey.shape, outline))
-    return np.append(own, getattr(survey.target, statistic)) if outline.target else own
+def _along(survey: Survey, outline: Schema, *statistics: str) -> Figures:
+    """A row for each statistic, along `_names`."""
+    own = np.array([getattr(survey, name) for name in statistics])
+    own = own[:, fit_columns(survey.features, survey.shape, outline)]
+    if not outline.target:
+        return own
+    return np.hstack([own, [getattr(survey.target, name) for name in statistics]])
 
 
 def _median(ordered: Figures) -> float:

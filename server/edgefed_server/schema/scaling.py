@@ -9,26 +9,31 @@ from numpy.typing import NDArray
 from edgefed_common.data import Survey
 from edgefed_common.data.holdout import FAR_DEVIATIONS
 from edgefed_common.data.names import fold
-from edgefed_common.data.scale import OTHER_SCALE
+from edgefed_common.data.scale import (
+    ABSENT,
+    ENOUGH_ROWS,
+    FAR_OUT,
+    OTHER_SCALE,
+    STUCK,
+    USUAL_DEVIATIONS,
+    WIDEST_PART,
+    WILD,
+    lively,
+    most_are,
+)
 from edgefed_common.data.table import fit_columns
 from edgefed_common.schema import Schema
 from edgefed_common.wording import quoted
 
 Doubles = NDArray[np.float64]
 
-_WILD = 100.0
-"""A device this many times further from the middle of the fleet than the rest are has no part."""
-_WIDEST_PART = 8.0
-"""No device counts as further from the middle of the fleet than this many times the rest are."""
 _OWN_CLASSES = 0.05
 """The share of a device's rows, in classes that no other has, that can explain its figures."""
 _DRIFT_DEVIATIONS = 3.0
 _FLEET_DRIFT_DEVIATIONS = 1.0
-_USUAL_DEVIATIONS = 6.0
 _MARGIN_DEVIATIONS = 0.25
 _TOWARDS_ZERO = 2 / 3
 _MOST_NOTICES = 30
-_ENOUGH_ROWS = 30
 _ROWS_FOR_A_SIZE = 5
 
 
@@ -54,7 +59,7 @@ class FleetStatistics:
         cap = max_weight_ratio * np.sort(rows)[(len(rows) - 1) // 2]
         self._weight = np.minimum(rows, cap)[:, None] * present
         self._cells = rows[:, None] * present
-        self._enough = self._cells >= _ENOUGH_ROWS
+        self._enough = self._cells >= ENOUGH_ROWS
         self._present = present > 0
         self._other_scale = np.zeros_like(self._present)
         self._wild = np.zeros_like(self._present)
@@ -90,8 +95,8 @@ class FleetStatistics:
             offsets = self._mean[:, column] - np.median(self._mean[present, column])
             distances = np.sqrt(offsets**2 + self._variance[:, column])
             _, high = _inner_range(distances[present])
-            self._wild[:, column] = present & (distances > _WILD * high) & (high > 0)
-            self._limits[column] = _WIDEST_PART * high or np.inf
+            self._wild[:, column] = present & (distances > WILD * high) & (high > 0)
+            self._limits[column] = WIDEST_PART * high or np.inf
             self._offsets[:, column] = np.where(present, offsets, 0)
         sizes = self._magnitude[:, column]
         sized = (self._cells[:, column] >= _ROWS_FOR_A_SIZE) & (sizes > 0)
@@ -134,11 +139,8 @@ class FleetStatistics:
         return tuple(zip(least.tolist(), greatest.tolist(), strict=True))
 
     def _stuck(self) -> NDArray[np.bool_]:
-        # A sensor that is mostly 0, such as one for motion, is often 0 throughout.
-        lively = (self._variance > 0) & (
-            np.hypot(self._mean, self._variance**0.5) > 0.9 * self._magnitude
-        )
-        others_move = 4 * lively.sum(axis=0) >= 3 * max(len(self._devices) - 1, 1)
+        moving = lively(self._mean, self._variance, self._magnitude).sum(axis=0)
+        others_move = most_are(moving, len(self._devices))
         return np.asarray(self._enough & (self._variance == 0) & others_move)
 
     def unusable(self, mean: Doubles, deviation: Doubles) -> dict[str, str]:
@@ -155,9 +157,9 @@ class FleetStatistics:
         far = self._wild | self._far_means
         far |= self._counted_variance != self._variance
         for marks, text in (
-            (far & ~self._other_scale, "has values far outside the other devices' in"),
-            (self._stuck(), "has one value throughout, as a stuck sensor would, in"),
-            (~self._present & self._present.any(axis=0), "has no values in"),
+            (far & ~self._other_scale, FAR_OUT),
+            (self._stuck(), STUCK),
+            (~self._present & self._present.any(axis=0), ABSENT),
         ):
             notices += [f"{self._devices[r]} {text} {self._names(marks[r])}" for r in _rows(marks)]
         return _few(notices)
@@ -211,13 +213,13 @@ def _range_of(survey: Survey) -> tuple[Doubles, Doubles]:
     """An agent of 0.1.0 gives none."""
     if survey.low:
         return np.array(survey.low), np.array(survey.high)
-    reach = _USUAL_DEVIATIONS * np.sqrt(survey.variance)
+    reach = USUAL_DEVIATIONS * np.sqrt(survey.variance)
     return survey.mean - reach, survey.mean + reach
 
 
 def _least(low: Doubles, high: Doubles, mean: Doubles, scale: Doubles) -> Doubles:
     """Training limits its inputs to `FAR_DEVIATIONS`, so no device can widen a range past that."""
-    least = np.minimum(low - _MARGIN_DEVIATIONS * scale, mean - _USUAL_DEVIATIONS * scale)
+    least = np.minimum(low - _MARGIN_DEVIATIONS * scale, mean - USUAL_DEVIATIONS * scale)
     least = np.maximum(least, mean - FAR_DEVIATIONS * scale)
     return np.where((low > 0) & (low <= high), np.maximum(least, _TOWARDS_ZERO * low), least)
 

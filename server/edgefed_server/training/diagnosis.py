@@ -30,9 +30,8 @@ def diagnose(cohort: Cohort, state: State, model: ExportedModel, test: Tally | N
     if not tally.rows:
         return {"no rows were held out, so nothing shows that the model learnt": "objection"}
     if seen := task.no_better_than_guessing(tally) or _as_it_started(cohort, state, tally, test):
-        found[f"{DID_NOT_LEARN} enough to show: {seen}.{_about_training(cohort, state)}"] = (
-            "objection"
-        )
+        more = _about_training(cohort, state)
+        found[f"{DID_NOT_LEARN} enough to show: {seen}{'.' * bool(more)}{more}"] = "objection"
     elif model.round == 0:
         found["no round did better than the starting model, so that is the result"] = "warning"
     floats, int8 = model.results["float32"].score, model.results["int8"].score
@@ -42,6 +41,11 @@ def diagnose(cohort: Cohort, state: State, model: ExportedModel, test: Tally | N
     if deciding and (few := task.too_little(deciding)):
         rows = "the held-out rows" if deciding is held_out else "the server's rows"
         found[f"scores on {rows}, and choices made by them, rest on too little: {few}"] = "warning"
+    if test and cohort.left_out and not (cohort.settings.test_data or cohort.settings.public_data):
+        found[
+            f"the test rows were set aside before training left out {listed([*cohort.left_out])}, "
+            "so such rows may be among them and lower the scores"
+        ] = "warning"
     cautions = defaultdict(list)
     for name, own in model.by_device["float32"].items():
         for text in task.cautions(own):

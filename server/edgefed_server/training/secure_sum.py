@@ -33,7 +33,7 @@ class Summed:
     """It was given up because it was made before and cannot be made the same again."""
     spoiled: str | None = None
     """Why a sum that was unmasked is of no use."""
-    cautions: dict[str, str] = field(default_factory=dict)
+    cautions: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -117,7 +117,7 @@ class _Exchange:
         """A sum that was unmasked before can be had again only from the very same devices."""
         answers, replies = self._put(dict.fromkeys(names, self._opening), masking.KEYS_BYTES)
         self._take_failures(answers)
-        self.summed.cautions = {name: own.caution for name, own in replies.items() if own.caution}
+        self.summed.cautions = {name: own.cautions for name, own in replies.items()}
         keys = answers.good
         earlier = {frozenset(reply.earlier) for reply in replies.values() if reply.earlier}
         changed = messages.SUMMED_BEFORE in answers.failed.values()

@@ -15,7 +15,7 @@ from edgefed_common.data.names import fold
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.plan import Plan
 from edgefed_common.schema import Schema
-from edgefed_common.settings import AUTO_MODEL, Settings
+from edgefed_common.settings import AUTO_MODEL, LEAST_SUMMED, Settings
 from edgefed_common.wording import listed
 from edgefed_server.bundling import forecast
 from edgefed_server.events import Notice
@@ -45,6 +45,8 @@ from edgefed_server.training.server_rows import ServerRows, read_server_file
 from edgefed_server.training.state import Setup
 from edgefed_server.training.summed import cohort_type, pool_for
 
+_TOO_FEW_TO_SUM = f"--secure-aggregation needs {LEAST_SUMMED} devices or more"
+
 
 def check_settings(settings: Settings, *, seeded: bool = False) -> None:
     """All that can be refused without looking at a device."""
@@ -56,6 +58,8 @@ def check_settings(settings: Settings, *, seeded: bool = False) -> None:
         if getattr(settings, flag) and not settings.window:
             raise InputError(f"--{flag} is about windows; give --window N too")
     aggregator_for(settings).check(settings, seeded)
+    if 0 < len(set(settings.devices)) < settings.least_devices:
+        raise InputError(f"{_TOO_FEW_TO_SUM}, and --devices names {len(set(settings.devices))}")
     if not seeded and (settings.time_budget_s or 0) >= settings.round_timeout_s:
         raise InputError(
             f"a time budget of {settings.time_budget_s:g} s leaves a device no time to answer "
@@ -88,6 +92,8 @@ def prepare(host: Host, settings: Settings, options: DataOptions) -> Cohort:
     roster = Roster(host, settings, session)
     aggregator = aggregator_for(settings)
     lineage, pool = _lineage(roster), pool_for(roster)
+    if not host.fixed_members and 0 < (joined := len(host.enrolled())) < settings.least_devices:
+        host.tell(Notice(f"{_TOO_FEW_TO_SUM}, and the fleet has {joined}; invite more"))
     if not roster.wait_for_start():
         raise _too_few(host, settings, roster)
     surveys, circumstances = _evidence(roster, public, lambda s: read_test(_suiting(options, s)))
@@ -289,14 +295,17 @@ def _too_few(host: Host, settings: Settings, roster: Roster) -> EdgefedError:
     if roster.left_out and not roster.members:
         return InputError(f"no device has data to train on {_reasons(roster)}")
     needed = settings.devices_needed
+    to_sum = settings.secure_aggregation and needed == LEAST_SUMMED
     if host.fixed_members:
-        return InputError(f"{needed} clients are needed, and there are {len(roster.members)}")
+        need = _TOO_FEW_TO_SUM if to_sum else f"{needed} clients are needed"
+        return InputError(f"{need}, and there are {len(roster.members)}")
     absent = sorted({*(settings.devices or host.enrolled().values())} - {*roster.online()})
     away = f"; absent: {listed(absent)}" if absent else ""
     return EdgefedError(
         f"only {len(roster.online())} of the {needed} devices needed came within "
         f"{settings.longest_wait_s:g} s{away}. Start their agents "
-        "(`edgefed-agent doctor` finds faults), or lower --min-clients"
+        "(`edgefed-agent doctor` finds faults)"
+        + (f": {_TOO_FEW_TO_SUM}" if to_sum else ", or lower --min-clients")
     )
 
 

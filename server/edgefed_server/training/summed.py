@@ -3,7 +3,7 @@
 A sum takes the place of one device's reply, so what follows works as for a fleet of one.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,7 @@ from edgefed_common.data import Survey
 from edgefed_common.data.inputs import category_key
 from edgefed_common.data.limits import MAX_ROWS
 from edgefed_common.data.names import usual_spellings
+from edgefed_common.data.survey import MAX_WARNING_CHARACTERS, MAX_WARNINGS
 from edgefed_common.data.table import fit_columns
 from edgefed_common.errors import EdgefedError, InputError
 from edgefed_common.layout import Floats, Mask
@@ -66,9 +67,9 @@ class SummedSurvey:
         schema = _with_all_names(schema, outlines)
         if schema not in self._made:  # A user's model can have the schema agreed twice.
             sizes = self._sum([*outlines], summands.Sizes(schema))
-            self.usual_rows, magnitudes = sizes.total
+            self.usual_rows = sizes.total.rows
             most_rows = self._roster.settings.max_weight_ratio * self.usual_rows
-            summand = summands.Statistics(schema, magnitudes, most_rows)
+            summand = summands.Statistics(schema, sizes.total, most_rows)
             statistics = self._sum([*sizes.answers.good], summand)
             self._made[schema] = statistics.total, sizes.answers.failed | statistics.answers.failed
         return self._made[schema]
@@ -88,8 +89,12 @@ class SummedSurvey:
                 f"secure aggregation needs the statistics of {LEAST_SUMMED} devices or more, and "
                 f"could not sum them ({'; '.join(reasons)})"
             )
-        for name, caution in summed.cautions.items():
-            roster.note(f"{name} {printable(caution)}", "warning")
+        holders = defaultdict(list)
+        for name, cautions in sorted(summed.cautions.items()):
+            for text in cautions[:MAX_WARNINGS]:
+                holders[printable(text, MAX_WARNING_CHARACTERS)].append(name)
+        for text, own in holders.items():
+            roster.note(f"{listed(own)}{':' * (len(own) > 1)} {text}", "warning")
         return summed
 
 

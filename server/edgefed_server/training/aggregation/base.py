@@ -10,7 +10,7 @@ from edgefed_common import messages
 from edgefed_common.layout import Layout, Mask, TensorSpec
 from edgefed_common.settings import Settings
 from edgefed_common.tensors import Tensor
-from edgefed_common.wording import by_reason
+from edgefed_common.wording import by_reason, plural
 from edgefed_server.events import Notice
 from edgefed_server.lineage import Lineage
 from edgefed_server.privacy.accountant import Guarantee
@@ -89,6 +89,11 @@ class Aggregator(ABC):
             if len(updates.good) + len(dropped) >= quorum:
                 if len(asked) > 1 or not dropped:
                     stopping.halt_if_no_update_is_finite(updates, settings, number)
+                if len(updates.good) < quorum:
+                    cohort.note(
+                        f"a round passes with no update where --dropout leaves fewer than "
+                        f"{plural(quorum, 'device')}, as has happened"
+                    )
                 updates.failed |= dict.fromkeys(dropped, DROPPED)
                 return sampled, updates, len(updates.good) >= quorum
             failed.update(updates.failed)
