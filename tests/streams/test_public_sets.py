@@ -39,7 +39,8 @@ def int8_scores(name, measure, shared_data, folder):
         )
         assert summary.chosen_by == "held-out rows" and not summary.left_out
         scores.append(getattr(summary.files["int8"].test, measure))
-    print(f"\n{name}: {measure} {np.mean(scores):.4f} ± {np.std(scores, ddof=len(SEEDS) > 1):.4f}", np.round(scores, 3))
+    deviation = np.std(scores, ddof=min(1, len(SEEDS) - 1))
+    print(f"\n{name}: {measure} {np.mean(scores):.4f} ± {deviation:.4f}", np.round(scores, 3))
     return np.mean(scores)
 
 
