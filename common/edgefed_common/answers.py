@@ -35,7 +35,7 @@ def write_answers(current: Callable[[], Predictor], path: Path | str, out: TextI
     if last and not answered and (front_end := last.schema.front_end):
         raise InputError(
             f"no series has the {front_end.window:,} rows that one window takes, before a new "
-            "file or series, or a gap in time"
+            "file or series, or a gap or a step back in time"
         )
 
 

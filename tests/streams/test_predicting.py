@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import subprocess
 import sys
 
@@ -119,6 +120,24 @@ def test_rows_at_another_rate_are_refused(run, logs):
         run.predict(logs / "pi3.csv")
 
 
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [
+        (np.arange(320)[::-1], "back in time"),
+        (np.random.default_rng(0).permutation(320), "back in time|Hz"),
+        (np.arange(320).repeat(2), r"Hz.*50 Hz"),
+    ],
+    ids=["reversed", "shuffled", "doubled"],
+)
+def test_rows_that_are_out_of_order_get_no_answer(run, tmp_path, order, words):
+    rows = motion(5)
+    path = write(tmp_path / "log.csv", [rows[n] for n in order], HEADER)
+    line = [sys.executable, "-c", "from edgefed.cli import main; main()", "predict", run.path]
+    done = subprocess.run([*line, path], text=True, capture_output=True, check=False)
+    assert done.returncode == 2 and re.search(words, done.stderr)
+    assert not done.stdout.splitlines()[1:]
+
+
 def test_a_missing_sample_is_suspect_in_the_windows_that_hold_it_and_changes_no_class(run):
     x = np.array([row[1:3] for row in motion(5, runs=["slow"])])
     x[70, 1] = np.nan
@@ -138,6 +157,17 @@ def test_a_continued_run_keeps_its_window_and_can_smooth_its_answers(run, logs, 
     expected = pd.DataFrame(plain.probabilities(x)).rolling(3, min_periods=1).mean()
     assert smooth.probabilities(x) == pytest.approx(expected.to_numpy(), abs=1e-6)
     assert smooth.summary["settings"]["window"] == 32
+
+
+@pytest.mark.parametrize("level", [100, 3000])
+def test_a_channel_far_from_zero_is_learnt_from_like_any_other(tmp_path, level):
+    rows = [(t, x, y, level + x, label) for t, x, y, label in motion(0, runs=("slow", "fast") * 9)]
+    path = write(tmp_path / "log.csv", rows, "time_ms,x,y,z,label")
+    run = edgefed.simulate(path, out=tmp_path / "run", window=32, clients=2, **QUICK)
+    schema = RunFolder(run.path).schema()
+    x = np.concatenate([x for x, _ in chunks(read_table(path).rows(schema))])
+    assert np.abs(x.mean(axis=0)).max() < 0.5 and x.std(axis=0).max() < 1.5
+    assert run.summary["test_accuracy"]["int8"] > 0.95
 
 
 def test_raw_samples_train_a_convolution(logs, tmp_path):
@@ -167,5 +197,8 @@ def test_sounds_are_told_apart_by_their_mel_frames(tmp_path):
         1,
     )
     assert run.predict(beep(tmp_path / "new.wav", 1200)) == ["high"]
+    line = [sys.executable, "-c", "from edgefed.cli import main; main()", "predict", run.path, "-"]
+    piped = subprocess.check_output(line, input=(tmp_path / "new.wav").read_bytes())
+    assert [answer.split(b",")[1] for answer in piped.splitlines()] == [b"prediction", b"high"]
     with pytest.raises(edgefed.InputError, match="16,000 Hz"):
         run.predict(beep(tmp_path / "new.wav", 1200, 16_000))

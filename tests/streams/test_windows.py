@@ -161,3 +161,21 @@ def test_files_and_folders_become_named_clients_and_whole_test_groups(tmp_path):
     first = 100 * "abcde".index(name)
     assert sorted(numbers(test).tolist()) == list(range(first, first + 100))
     assert {*partition(shared, parse_partition("folder"), None, 0), name} == set("abcde")
+
+
+@pytest.mark.parametrize(("tick_ms", "step_ms"), [(100, 20), (1000, 20), (20, 10)])
+def test_a_clock_that_is_coarser_than_the_samples_is_no_feature(tmp_path, tick_ms, step_ms):
+    rows = [(t // tick_ms * tick_ms, *rest) for t, *rest in steady(2000, step_ms)]
+    survey = windowed(write(tmp_path / "log.csv", rows), 100, 100, holdout_share=0).survey()
+    assert survey.features == ("n", "wobble")
+    assert (survey.sample_rate, survey.rows) == (pytest.approx(1000 / step_ms, rel=0.03), 20)
+
+
+def test_a_log_with_its_newest_row_first_gives_no_windows_that_run_backwards(tmp_path):
+    with pytest.raises(InputError, match="back in time"):
+        windowed(write(tmp_path / "log.csv", steady(500)[::-1]), 10, 10).survey()
+
+
+def test_a_time_that_is_out_of_order_is_named(tmp_path):
+    rows = [steady(1, first=n)[0] for n in np.random.default_rng(0).permutation(500)]
+    assert said(read_table(write(tmp_path / "log.csv", rows)), "'time_ms'", "sort", "--drop")

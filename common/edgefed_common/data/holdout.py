@@ -161,7 +161,8 @@ def usable_runs(table: Table, options: DataOptions, windowing: Windowing) -> Run
         )
     raise InputError(
         f"--window {windowing.window} is longer than every series in {table.name}: the longest "
-        f"has {plural(longest, 'row')} before a new file, series or class, or a gap in time"
+        f"has {plural(longest, 'row')} before a new file, series or class, or a gap or a step "
+        "back in time"
     )
 
 

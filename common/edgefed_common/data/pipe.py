@@ -36,7 +36,7 @@ _LINES_BEFORE_A_ROW = 200
 _LINES_OF_A_CELL = 20
 _LAST_LINES = 4
 _NOT_BY_LINES = re.compile(
-    rb"PK\x03|PAR1|\x1f\x8b|\xff\xfe|\xfe\xff|.?\0.\0"  # Archives and UTF-16
+    rb"PK\x03|PAR1|RIFF|\x1f\x8b|\xff\xfe|\xfe\xff|.?\0.\0"  # Archives, sound and UTF-16
     rb"|(?:\xef\xbb\xbf)?(?:\[\s*[{\[\n]|\{\s*\n"  # A JSON document
     rb"|#(?:group|datatype)|,?result,table,)",  # InfluxDB spreads a row over the whole file.
     re.S,
@@ -185,7 +185,7 @@ class Pipe:
     def _keep(self, lines: list[bytes], table: Table, spec: ReadSpec) -> None:
         """Keep the lines above the table and a few rows, if those read the same alone."""
         self._first, self._first_table, self._last = lines, table, []
-        count = _finished(lines[: len(lines) - len(table) + _KEPT_ROWS])
+        count = _finished(lines[: max(len(lines) - len(table), 0) + _KEPT_ROWS])
         if 0 < count < len(lines):
             try:
                 few = _table(lines[:count], spec)

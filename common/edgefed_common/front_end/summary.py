@@ -19,6 +19,7 @@ POWER_FLOOR = 1e-6
 """Added to each power, of which a channel's over the whole fleet is 1."""
 _KURTOSIS_FLOOR = 0.1
 _MOST_VECTORS = 3
+_LEVELS = ("mean", "latest", "least", "greatest")
 _LEVEL_FEATURES = 4
 _SHAPE_FEATURES = 6
 
@@ -57,6 +58,21 @@ def vector_scaling(window: int, mean: NDArray[Any], scale: NDArray[Any]) -> Doub
     vectors = vector_count(window, len(mean))
     both = np.array([scale, mean], np.float64)[:, : 3 * vectors].reshape(2, vectors, 3)
     return np.asarray(both / np.linalg.norm(both[0], axis=-1, keepdims=True))
+
+
+def centres(window: int, mean: Sequence[float], scale: Sequence[float]) -> Doubles:
+    """Roughly where each feature lies, for channels with this scaling.
+
+    The channels lie around 0, but a vector's length does not: gravity is a hundred times the
+    vibration of a machine, and the air's pressure a few hundred times its changes.
+    """
+    lengths = np.linalg.norm(vector_scaling(window, np.array(mean), np.array(scale))[1], axis=-1)
+    return np.array(
+        [
+            lengths[own[0] // 3] if len(own) == 3 and name in _LEVELS else 0.0
+            for name, own, _, _ in features_of(window, mean, scale)
+        ]
+    )
 
 
 def summary(x: Doubles, scaling: Doubles) -> Doubles:

@@ -12,6 +12,7 @@ from edgefed_common import input_statistics
 from edgefed_common.data import Table
 from edgefed_common.data.names import fold
 from edgefed_common.errors import EdgefedError, InputError, suggestion
+from edgefed_common.front_end import summary
 from edgefed_common.layout import Floats, Mask
 from edgefed_common.messages import Usage
 from edgefed_common.schema import Schema
@@ -27,6 +28,8 @@ Describe = Callable[
 
 _LEAST_SCALE = 0.01
 """Features are in units of their channel's deviation. One that varies less is rounding or noise."""
+_ORIGIN_STEP = 8.0
+"""Well within the bound on a feature's figures, so most features are measured from 0."""
 _FLOOR = 0.5
 """No device's deviation counts as less than this share of the usual one within a device."""
 _CONSTANTS_FLOOR = 1e-3
@@ -40,12 +43,19 @@ def with_feature_scaling(
     front_end = schema.front_end
     if not front_end or front_end.features == "raw" or front_end.mean:
         return schema
+    # A device's figures are bounded, so they are measured from somewhere near the features.
+    origin = np.zeros(schema.input_shape[-1])
+    if front_end.features == "summary":
+        origin = summary.centres(front_end.window, *schema.input_scaling)
+        origin -= origin % _ORIGIN_STEP
+    centred = replace(front_end, mean=tuple(origin.tolist()), scale=(1.0,) * len(origin))
+    asked = replace(schema, front_end=centred)
     if public:
-        mean, square = input_statistics.statistics_of("features", schema, public.rows(schema))
+        mean, square = input_statistics.statistics_of("features", asked, public.rows(asked))
     else:
-        mean, square = _fleets_mean("features", schema, roster, describe)
+        mean, square = _fleets_mean("features", asked, roster, describe)
     scale = np.sqrt(np.maximum(square - mean**2, _LEAST_SCALE**2))
-    scaled = replace(front_end, mean=tuple(mean.tolist()), scale=tuple(scale.tolist()))
+    scaled = replace(front_end, mean=tuple((origin + mean).tolist()), scale=tuple(scale.tolist()))
     return replace(schema, front_end=scaled)
 
 

@@ -75,6 +75,7 @@ class Clock:
         numbers = {name: values_of(own, self._mark) for name, own in cells.items()}
         steps = {name: np.diff(own) for name, own in numbers.items()}
         steps[""] = self._text_steps(cells)
+        steps = {name: np.abs(own) for name, own in steps.items()}
         finest = max(steps, key=lambda name: np.count_nonzero(steps[name] > 0))
         if (moved := steps[finest][steps[finest] > 0]).size:
             self._column = finest

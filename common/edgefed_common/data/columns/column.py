@@ -20,8 +20,10 @@ _ID = re.compile(
 )
 _TIME = re.compile(r"(.* )?(timestamp|time stamp|datetime|date)( .*)?|unix ?time( .*)?")
 _PERHAPS_TIME = re.compile(r"(.* )?(time|uptime|elapsed|millis|micros)( .*)?|t|ts|epoch")
+_CLOCK = re.compile(r"(time|uptime|elapsed|millis|micros)( ([mnu]?s|secs?|seconds))?")
 _NOTE = re.compile(r"(note|comment|remark|description|message)s?")
 _ENOUGH_ROWS = 20
+_ENOUGH_TICKS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,21 @@ class Column:
         rising = len(steps) >= 4 and (steps > 0).mean() > 0.9
         unix = any(1e9 < self.values[0] / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
         hinted = bool(_PERHAPS_TIME.fullmatch(self.words))
-        return (hinted and (unix or bool(rising))) or (unix and bool(rising))
+        moving = bool(rising) or self._ticks
+        return (hinted and (unix or moving)) or (unix and moving)
+
+    @property
+    def _ticks(self) -> bool:
+        """Whether it moves in even steps, as a coarse clock does, or one with the newest first."""
+        moves = self.steps[self.steps != 0]
+        if len(moves) < _ENOUGH_TICKS or len(self.steps) < _ENOUGH_ROWS:
+            return False
+        usual = np.median(moves)
+        return bool((np.abs(moves - usual) < abs(usual) / 2).mean() > 0.9)
+
+    @property
+    def named_as_clock(self) -> bool:
+        return self.numeric and bool(_CLOCK.fullmatch(self.words))
 
     def is_notes(self, named: bool) -> bool:
         in_margin = named and are_positional([self.name]) and 2 * len(self.filled) < len(self.cells)

@@ -19,7 +19,7 @@ from edgefed_common.data.columns.one_hot import (
 from edgefed_common.data.names import are_positional, class_name, fold, tidy
 from edgefed_common.data.notes import Notes
 from edgefed_common.data.reading import ReadSpec
-from edgefed_common.data.remarks import QuotingError, private
+from edgefed_common.data.remarks import QuantityError, QuotingError, private, remark_of
 from edgefed_common.errors import InputError
 from edgefed_common.wording import quoted
 
@@ -139,6 +139,13 @@ def guess_label(columns: list[Column], file: str, scan: Scan, notes: Notes) -> L
         names = (first or groups)[0]
         notes.say(f"took the one-hot columns {quoted(names)} as the label; --label names another")
         return _one_hot_label(names, columns)
+    if any(column.words == "target" and column.numeric and column.filled for column in columns):
+        raise QuantityError(
+            remark_of(
+                f"column 'target' of {file} is a quantity and not classes; predict it with "
+                "--task regression"
+            )
+        )
     why = f": its last column, {possible[-1].name!r}, holds no classes" if possible else ""
     raise QuotingError(
         f"{file} has no label column" + private(why) + f"; add one, {_ADVICE}{_OTHERS}"

@@ -96,6 +96,11 @@ def _features(columns: list[Column], notes: Notes) -> list[str]:
                 f"kept {quoted(names)}, though {doubt}, which could leak the label; "
                 "--drop leaves a column out"
             )
+    if names := [column.name for column in features if column.named_as_clock]:
+        notes.say(
+            f"kept {quoted(names)}, which does not rise as a clock does; if it is the rows' time, "
+            "sort them by it, or leave it out with --drop"
+        )
     return [column.name for column in features]
 
 
@@ -104,7 +109,7 @@ def prediction_roles(columns: list[Column], spec: ReadSpec, schema: Schema) -> R
     if schema.front_end or schema.detector:
         series = [find_column(name, columns, spec.name).name for name in spec.columns]
         dropped = [find_column(name, columns, spec.name) for name in spec.options.drop]
-        clock = [column.name for column in columns if column.is_time and column not in dropped]
+        clock = [c.name for c in columns if (c.is_time or c.named_as_clock) and c not in dropped]
     rest = [c for c in columns if c.name not in series or c.name in schema.features]
     features = _matching(rest, spec.name, schema)
     categorical = list(compress(features, schema.categories))
