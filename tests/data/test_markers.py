@@ -237,7 +237,7 @@ def test_a_released_agent_stays_unless_its_rows_may_have_a_marker(column, is_mar
 @pytest.mark.slow
 def test_air_quality_has_one_marker_in_every_column_and_other_real_data_has_none(shared_data):
     [path] = (shared_data / "air-quality").glob("*.csv*")
-    table = read_table(path, DataOptions(label="CO(GT)"))
+    table = read_table(path, DataOptions(label="CO(GT)"), task="regression")
     assert "NMHC(GT)" in table.features and set(table.markers) == {(-200,)}
     for path, label in (("dry-bean/*.csv", None), ("room-occupancy/*.csv", None)):
         assert read_table(shared_data / path, DataOptions(label=label)).markers == ()

@@ -160,9 +160,10 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     from edgefed_common.epoch import epoch_chunks
 
     plan = Built(model_of(SEQUENCE, layer("Dropout", 0.25))).plan
-    (chunk,) = epoch_chunks(plan, random_rows(2000, SEQUENCE), Instructions(1, 0.1, 0), 0)
-    assert np.mean(chunk.keep == 0) == pytest.approx(0.25, abs=0.01)
-    assert chunk.keep.mean() == pytest.approx(1, abs=0.02)
+    chunks = epoch_chunks(plan, random_rows(2000, SEQUENCE), Instructions(1, 0.1, 0), 0)
+    keep = np.concatenate([chunk.keep for chunk in chunks])
+    assert np.mean(keep == 0) == pytest.approx(0.25, abs=0.01)
+    assert keep.mean() == pytest.approx(1, abs=0.02)
 
 
 def normalized_in_every_way(x):

@@ -96,7 +96,10 @@ def test_a_continued_run_keeps_its_categories_and_gains_a_marker(run, tmp_path):
     later = plant(seed=1, grades=("M", "H", "XL"), marker=65535)
     settings = QUICK | {"model": run.path / "model.keras", "rounds": 1}
     again = edgefed.simulate(later, categorical="grade", out=tmp_path / "run", **settings)
-    assert schema_of(again) == schema_of(run) | {"markers": [[-9999, 65535], [], []]}
+    before, after = schema_of(run), schema_of(again)
+    for old, new in zip(before.pop("ranges"), after.pop("ranges"), strict=True):
+        assert new[0] <= old[0] and old[1] <= new[1] < old[1] + 1, "widened, but not by a marker"
+    assert after == before | {"markers": [[-9999, 65535], [], []]}
 
 
 def test_public_data_alone_gives_them_and_devices_with_others_are_named(tmp_path):
