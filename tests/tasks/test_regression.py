@@ -128,3 +128,9 @@ def test_a_label_that_does_not_suit_the_task_is_refused(tmp_path, price, task, w
     houses(300).assign(price=price).to_csv(tmp_path / "houses.csv", index=False)
     with pytest.raises(InputError, match=words):
         simulate(tmp_path / "houses.csv", tmp_path / "run", task=task)
+
+
+def test_an_unnamed_label_that_is_a_quantity_called_target_offers_regression(tmp_path):
+    houses(300).rename(columns={"price": "target"}).to_csv(tmp_path / "houses.csv", index=False)
+    with pytest.raises(InputError, match=r"'target'.* --task regression"):
+        simulate(tmp_path / "houses.csv", tmp_path / "run", task="classification", label=None)
