@@ -21,7 +21,7 @@ from edgefed.local.sensor_logs import SensorLog
 from edgefed_server.events import RoundDone
 from edgefed_server.fleet import enrolment
 from tests.arm.systems import AGENT, System, make_environment, make_root, run
-from tests.fleet.runs import rounds_of, submit, train
+from tests.fleet.runs import submit, table, train
 
 PACKAGES = ("python3", "libstdc++6", "systemd", "busybox-static", "linux-image-cloud-arm64")
 GUEST = System("guest", "bookworm", "arm64", "cortex-a53", 36, "3.11", "ai-edge-litert", PACKAGES)
@@ -206,7 +206,10 @@ def put_through_its_paces(guest, fleet, say):
         wait_for_a_round()
         fleet.admin.stop()
         fleet.admin.follow(endless)
-        assert set(rounds_of(endless.folder, "pi").values()) == {"evaluated", "trained"}
+        # Lost training is asked for again. A lost score is not, so each failure may cost one.
+        rows = table(endless.folder, "clients.csv")
+        assert {row["status"] for row in rows[1:]} == {"trained"}, rows
+        assert sum(bool(row["reason"]) for row in rows) <= 2, rows
         say("After a power cut in the middle of training, it has come back too")
 
         as_pi = "busybox su pi -c"
