@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ import pytest
 from scipy.io import wavfile
 
 import edgefed
+from edgefed.local.fleet import EDGEFED
 from edgefed_common.data import DataOptions, read_table
 from edgefed_common.data.pipe import Pipe
 from edgefed_common.engine import chunks
@@ -91,7 +91,7 @@ ENDS = [32, 48, 64, 80, 96, 132, 148, 164, 180, 196, 232, 248, 264, 280]
 
 def test_a_gap_and_a_new_series_start_the_window_again(run, tmp_path):
     path = write(tmp_path / "log.csv", with_a_gap_and_two_series(), HEADER + ",who")
-    line = [sys.executable, "-c", "from edgefed.cli import main; main()", "predict", run.path]
+    line = [*EDGEFED, "predict", run.path]
     printed = subprocess.check_output([*line, path, "--series", "who"], text=True)
     answers = list(csv.DictReader(printed.splitlines()))
     assert [*answers[0]] == ["row", "prediction", "confidence"]
@@ -132,7 +132,7 @@ def test_rows_at_another_rate_are_refused(run, logs):
 def test_rows_that_are_out_of_order_get_no_answer(run, tmp_path, order, words):
     rows = motion(5)
     path = write(tmp_path / "log.csv", [rows[n] for n in order], HEADER)
-    line = [sys.executable, "-c", "from edgefed.cli import main; main()", "predict", run.path]
+    line = [*EDGEFED, "predict", run.path]
     done = subprocess.run([*line, path], text=True, capture_output=True, check=False)
     assert done.returncode == 2 and re.search(words, done.stderr)
     assert not done.stdout.splitlines()[1:]
@@ -197,7 +197,7 @@ def test_sounds_are_told_apart_by_their_mel_frames(tmp_path):
         1,
     )
     assert run.predict(beep(tmp_path / "new.wav", 1200)) == ["high"]
-    line = [sys.executable, "-c", "from edgefed.cli import main; main()", "predict", run.path, "-"]
+    line = [*EDGEFED, "predict", run.path, "-"]
     piped = subprocess.check_output(line, input=(tmp_path / "new.wav").read_bytes())
     assert [answer.split(b",")[1] for answer in piped.splitlines()] == [b"prediction", b"high"]
     with pytest.raises(edgefed.InputError, match="16,000 Hz"):

@@ -19,7 +19,7 @@ POWER_FLOOR = 1e-6
 """Added to each power, of which a channel's over the whole fleet is 1."""
 _KURTOSIS_FLOOR = 0.1
 _MOST_VECTORS = 3
-_LEVELS = ("mean", "latest", "least", "greatest")
+_POSITIONS = ("mean", "latest", "least", "greatest")
 _LEVEL_FEATURES = 4
 _SHAPE_FEATURES = 6
 
@@ -69,7 +69,7 @@ def centres(window: int, mean: Sequence[float], scale: Sequence[float]) -> Doubl
     lengths = np.linalg.norm(vector_scaling(window, np.array(mean), np.array(scale))[1], axis=-1)
     return np.array(
         [
-            lengths[own[0] // 3] if len(own) == 3 and name in _LEVELS else 0.0
+            lengths[own[0] // 3] if len(own) == 3 and name in _POSITIONS else 0.0
             for name, own, _, _ in features_of(window, mean, scale)
         ]
     )

@@ -115,8 +115,7 @@ class Column:
         rising = len(steps) >= 4 and (steps > 0).mean() > 0.9
         unix = any(1e9 < self.values[0] / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
         hinted = bool(_PERHAPS_TIME.fullmatch(self.words))
-        moving = bool(rising) or self._ticks
-        return (hinted and (unix or moving)) or (unix and moving)
+        return (hinted and unix) or ((hinted or unix) and (bool(rising) or self._ticks))
 
     @property
     def _ticks(self) -> bool:
