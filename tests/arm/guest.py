@@ -208,7 +208,7 @@ def put_through_its_paces(guest, fleet, say):
         fleet.admin.follow(endless)
         # Lost training is asked for again. A lost score is not, so each failure may cost one.
         rows = table(endless.folder, "clients.csv")
-        assert {row["status"] for row in rows[1:]} == {"trained"}, rows
+        assert [row["status"] for row in rows] == ["evaluated"] + ["trained"] * len(rows[1:]), rows
         assert sum(bool(row["reason"]) for row in rows) <= 2, rows
         say("After a power cut in the middle of training, it has come back too")
 
