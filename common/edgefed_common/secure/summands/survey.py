@@ -1,19 +1,12 @@
-"""What a device adds to a sum in place of each reply, and what the server makes of the total.
+"""The two summands that take the place of a survey, and a device's check of its own scale."""
 
-A summand holds only public figures: the sizes, and the bounds on one device's part.
-"""
-
-import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
 from itertools import compress
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from edgefed_common import messages
 from edgefed_common.data import Survey
 from edgefed_common.data.inputs import category_key
 from edgefed_common.data.names import fold
@@ -32,52 +25,18 @@ from edgefed_common.data.scale import (
 )
 from edgefed_common.data.table import fit_columns
 from edgefed_common.errors import EdgefedError
-from edgefed_common.layout import Floats
-from edgefed_common.packing import clip_update
 from edgefed_common.schema import Schema
 from edgefed_common.secure.fixed_point import Field, Figures, Histogram
-from edgefed_common.tasks import Tally
-from edgefed_common.toolchain import Ranges
+from edgefed_common.secure.summands.base import BaseSummand, moments_of, powers_of, scalars, squares
 from edgefed_common.wording import quoted
-
-LARGEST_CHANGE = 16.0
-"""Of one weight in one round, times the device's weight."""
 
 _POOLED = ("present", "mean", "variance", "magnitude", "low", "high")
 _ROWS = Histogram(32, 4)
 _MAGNITUDES = Histogram(128, 0.5)
-_REACHES = Histogram(24, 16)
 _SLACK = 2
 """A size that is taken from `_MAGNITUDES` may be too large or too small by this factor."""
 _ALL_BUT_ZERO = 1e-6
 """Of a feature's usual size."""
-
-
-def _scalars(count: int) -> Field:
-    """To 2**-37, and with room for a hundred million rows of the greatest loss."""
-    return Field(count, 2.0**80, 128)
-
-
-def _squares(count: int) -> Field:
-    """With room for the square of any float32, and for the digits of a small one."""
-    return Field(count, 2.0**300, 640)
-
-
-class _Summand(msgspec.Struct, frozen=True, tag=True):
-    def fields(self) -> list[Field]:
-        raise NotImplementedError
-
-    def figures(self, reply: Any, survey: Survey) -> list[Any]:
-        """A device's part, field by field. It raises EdgefedError if it should have none."""
-        raise NotImplementedError
-
-    def cautions(self, survey: Survey) -> tuple[str, ...]:
-        """What the server would have told of this device, had it seen its figures."""
-        return ()
-
-    def total(self, sums: list[Figures], devices: int) -> Any:
-        """Raises ValueError if so many sound devices could not have given these sums."""
-        raise NotImplementedError
 
 
 class Typical(msgspec.Struct, frozen=True):
@@ -92,7 +51,7 @@ class Typical(msgspec.Struct, frozen=True):
     """Whether most devices' values vary."""
 
 
-class Sizes(_Summand, frozen=True):
+class Sizes(BaseSummand, frozen=True):
     """The survey's first pass, which bounds each device's part in all later sums."""
 
     outline: Schema
@@ -139,7 +98,7 @@ class _Standing:
         self.absent = (present == 0) & (usual > 0)
 
 
-class Statistics(_Summand, frozen=True):
+class Statistics(BaseSummand, frozen=True):
     """The survey's second pass. The outline has every class and category that a device named."""
 
     outline: Schema
@@ -150,10 +109,10 @@ class Statistics(_Summand, frozen=True):
         outline, columns = self.outline, len(_names(self.outline))
         names = (outline.classes, *outline.categories)
         return [
-            _scalars(3),
-            _squares(3 * columns),
+            scalars(3),
+            squares(3 * columns),
             Field(2 * columns, 1),
-            *(_scalars(len(own)) for own in names),
+            *(scalars(len(own)) for own in names),
         ]
 
     def figures(self, reply: Any, survey: Survey) -> list[Any]:
@@ -173,7 +132,7 @@ class Statistics(_Summand, frozen=True):
         ]
         return [
             [survey.training_rows, survey.held_out_rows, weight],
-            _powers(weight * present, mean, standing.counted_variance),
+            powers_of(weight * present, mean, standing.counted_variance),
             [heard & (low <= 0), heard & (high >= 0)],
             _counts(survey.class_counts, outline.classes, fold),
             *categories,
@@ -197,7 +156,7 @@ class Statistics(_Summand, frozen=True):
 
     def total(self, sums: list[Figures], devices: int) -> Survey:
         (rows, held_out, weight), powers, reaching_zero, classes, *categories = sums
-        outline, (cells, mean, variance) = self.outline, _moments(powers)
+        outline, (cells, mean, variance) = self.outline, moments_of(powers)
         counts = zip(outline.features, outline.categories, categories, strict=False)
         if not weight > 0:
             raise ValueError("it has no rows")
@@ -228,149 +187,6 @@ class Statistics(_Summand, frozen=True):
         )
 
 
-@dataclass(frozen=True)
-class SummedUpdate:
-    change: Floats
-    """The weighted mean."""
-    rows: int
-    loss: float
-    short: int
-    """How many needed no clipping."""
-
-
-class Updates(_Summand, frozen=True):
-    size: int
-    chosen: bytes
-    """A bit for each change that the device has, unless all are asked for."""
-    usual_rows: float
-    """A device with so many weighs 1. With 0, every device does."""
-    most_weight: float
-    clip_norm: float | None = None
-
-    def fields(self) -> list[Field]:
-        return [Field(self.size, self.clip_norm or LARGEST_CHANGE), _scalars(4)]
-
-    def figures(self, reply: messages.TrainReply, survey: Survey) -> list[Any]:
-        change = reply.update["update"].array()
-        if self.chosen:
-            change = change[np.unpackbits(np.frombuffer(self.chosen, "u1"), count=len(change)) > 0]
-        if not (np.isfinite(change).all() and math.isfinite(reply.loss)):
-            raise EdgefedError(messages.NOT_FINITE)
-        weight = min(reply.rows / self.usual_rows, self.most_weight) if self.usual_rows else 1
-        short = np.abs(change).max(initial=0) * weight <= LARGEST_CHANGE
-        if self.clip_norm:  # Rounding may lengthen it by half a step in every weight.
-            room = float(self.fields()[0].step) / 2 * self.size**0.5
-            change, short = clip_update(change, self.clip_norm - room)
-        return [change * np.float64(weight), [weight, reply.rows, weight * reply.loss, int(short)]]
-
-    def total(self, sums: list[Figures], devices: int) -> SummedUpdate:
-        change, (weight, rows, loss, short) = sums
-        if not (0 < weight <= devices * max(self.most_weight, 1) + 1 and 0 <= short <= devices):
-            raise ValueError("its weights are not those of so many devices")
-        mean = (change / float(weight)).astype(np.float32)
-        return SummedUpdate(mean, int(rows), max(float(loss / weight), 0.0), int(short))
-
-
-class Moments(_Summand, frozen=True):
-    """Batch normalisation's means and variances."""
-
-    channels: int
-    most_rows: float
-
-    def fields(self) -> list[Field]:
-        return [_squares(3 * self.channels)]
-
-    def figures(self, reply: messages.MeasureReply, survey: Survey) -> list[Any]:
-        mean, variance = statistics = reply.statistics.array()
-        if not np.isfinite(statistics).all():
-            raise EdgefedError("its moving statistics are not finite")
-        weights = np.full(self.channels, min(survey.training_rows, self.most_rows))
-        return [_powers(weights, mean, variance)]
-
-    def total(self, sums: list[Figures], devices: int) -> Floats:
-        return np.array(_moments(sums[0])[1:], np.float32)
-
-
-class Means(_Summand, frozen=True):
-    """Figures of the inputs, each within `bound`."""
-
-    shape: tuple[int, int]
-    bound: float
-    most_rows: float
-
-    def fields(self) -> list[Field]:
-        return [
-            Field(math.prod(self.shape), self.bound, 32 if self.bound <= 2 else 64),
-            _scalars(1),
-        ]
-
-    def figures(self, reply: messages.StatisticsReply, survey: Survey) -> list[Any]:
-        weight = min(survey.training_rows / self.most_rows, 1)
-        return [reply.statistics.array().astype(np.float64) * weight, [weight]]
-
-    def total(self, sums: list[Figures], devices: int) -> Floats:
-        figures, (weight,) = (own.astype(np.float64) for own in sums)
-        if not 0 < weight <= devices or (np.abs(figures) > 1.01 * self.bound * weight).any():
-            raise ValueError("its means are not those of so many devices")
-        return np.asarray(figures.reshape(self.shape) / weight)
-
-
-class Reaches(_Summand, frozen=True):
-    """How far each tensor goes below 0, and above it."""
-
-    tensors: tuple[str, ...]
-
-    def fields(self) -> list[Field]:
-        return [_REACHES.field(2 * len(self.tensors))]
-
-    def figures(self, reply: messages.CalibrateReply, survey: Survey) -> list[Any]:
-        reaches = np.multiply([reply.ranges[tensor] for tensor in self.tensors], (-1, 1))
-        if not np.isfinite(reaches).all():
-            raise EdgefedError("its ranges are not finite")
-        return [_REACHES.marks(reaches.ravel().tolist())]
-
-    def total(self, sums: list[Figures], devices: int) -> list[Ranges]:
-        """The narrowest of every tensor first. They need not be any one device's."""
-        ranks = _REACHES.sizes(sums[0], devices).T.reshape(devices, -1, 2).tolist()
-        return [
-            {tensor: (-low, high) for tensor, (low, high) in zip(self.tensors, rank, strict=True)}
-            for rank in ranks
-        ]
-
-
-class Scores(_Summand, frozen=True):
-    shape: tuple[int, int]
-    """That of the tally's cells."""
-    sums: tuple[str, ...]
-    most_rows: float
-
-    def fields(self) -> list[Field]:
-        return [_scalars(3), _scalars(math.prod(self.shape)), _scalars(len(self.sums))]
-
-    def figures(self, reply: messages.ScoreReply, survey: Survey) -> list[Any]:
-        tally = reply.tally()
-        if not np.isfinite([tally.loss, *tally.sums.values()]).all():
-            raise EdgefedError(messages.LOSS_NOT_FINITE)
-        tally *= min(self.most_rows / max(survey.training_rows, 1), 1)
-        cells = np.zeros(self.shape)
-        for place, value in tally.cells.items():
-            cells[place] = value
-        sums = [tally.sums.get(name, 0) for name in self.sums]
-        return [[tally.rows, tally.loss, tally.bounded_loss], cells, sums]
-
-    def total(self, sums: list[Figures], devices: int) -> Tally:
-        (rows, loss, bounded_loss), cells = sums[0].astype(float).tolist(), sums[1].astype(float)
-        if rows < 0:
-            raise ValueError("it has fewer rows than none")
-        cells = cells.reshape(self.shape)
-        filled = {(i, j): float(cells[i, j]) for i, j in np.argwhere(cells).tolist()}
-        named = dict(zip(self.sums, sums[2].astype(float).tolist(), strict=True))
-        return Tally(rows, max(loss, 0.0), bounded_loss, filled, named)
-
-
-Summand = Sizes | Statistics | Updates | Moments | Means | Reaches | Scores
-
-
 def decline_on_another_scale(survey: Survey, schema: Schema) -> None:
     """The check that the server makes of an open survey."""
     if odd := on_another_scale(survey, schema):
@@ -399,26 +215,6 @@ def _median(ordered: Figures) -> float:
     """The lower one of those above 0."""
     above = ordered[ordered > 0]
     return float(above[(len(above) - 1) // 2]) if len(above) else 0.0
-
-
-def _powers(weights: Figures, means: Figures, variances: Figures) -> list[list[Fraction]]:
-    """The weighted sums of 1, of the values and of their squares."""
-    weight, mean, variance = (
-        np.array([*map(Fraction, own.tolist())]) for own in (weights, means, variances.clip(min=0))
-    )
-    return [[*weight], [*weight * mean], [*weight * (variance + mean * mean)]]
-
-
-def _moments(powers: Figures) -> tuple[Figures, Figures, Figures]:
-    """Each column's weight, mean and variance."""
-    weight, values, squares = powers.reshape(3, -1)
-    if (weight < 0).any() or (squares < 0).any():
-        raise ValueError("it has squares below 0")
-    mean, mean_square = (own / np.where(weight > 0, weight, 1) for own in (values, squares))
-    variance = (mean_square - mean * mean).astype(float)
-    # That much is the rounding of the devices' own means, and leaves a constant column constant.
-    variance[variance <= (1e-12 * mean.astype(float)) ** 2 + 1e-90] = 0
-    return weight.astype(float), mean.astype(float), variance
 
 
 def _counts(counts: dict[str, int], names: Sequence[str], key: Any) -> list[int]:
